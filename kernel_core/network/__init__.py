@@ -1,0 +1,1 @@
+"""Networks as one small graph, with readers for Keras and ONNX and compiled kernels to evaluate it."""

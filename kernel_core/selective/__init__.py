@@ -1,0 +1,1 @@
+"""Selective inference: p-values that account for the network having chosen the region."""
