@@ -1,0 +1,5 @@
+"""Readers for users' images and tables, and the built-in examples."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -1,0 +1,13 @@
+from . import limits as limits
+from .examples import CREDITS as CREDITS
+from .examples import ImageExample as ImageExample
+from .examples import example_network as example_network
+from .examples import example_path as example_path
+from .examples import mnist_7_9 as mnist_7_9
+from .examples import nuclei as nuclei
+from .examples import penguins as penguins
+from .export import csv_text as csv_text
+from .folders import ImageFolder as ImageFolder
+from .folders import read_image_folder as read_image_folder
+from .images import read_image as read_image
+from .tables import read_table as read_table
