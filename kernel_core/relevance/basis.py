@@ -1,0 +1,51 @@
+"""Least squares on a set of columns that grows."""
+
+from __future__ import annotations
+
+import numpy as np
+
+
+def standardized(columns: np.ndarray) -> np.ndarray:
+    """Columns with mean 0 and variance 1. One that is constant up to rounding becomes zero."""
+    centred = columns.astype(float)
+    mean = centred.mean(axis=0)
+    centred -= mean
+    spread = np.sqrt(np.einsum("ij,ij->j", centred, centred) / len(centred))
+    centred /= np.where(spread > 1e-12 * np.abs(mean), spread, np.inf)
+    return centred
+
+
+def leading_components(columns: np.ndarray, count: int) -> np.ndarray:
+    """Scores on the first principal components of centred columns; the columns themselves if there are no more."""
+    if columns.shape[1] <= count:
+        return columns
+    if columns.shape[1] > 256:
+        sketch = columns @ np.random.default_rng(0).standard_normal((columns.shape[1], count + 20), dtype=np.float32)
+        columns = columns @ np.linalg.qr(columns.T @ sketch)[0]
+    return columns @ np.linalg.eigh(columns.T @ columns)[1][:, : -count - 1 : -1]
+
+
+class Basis:
+    """An orthonormal basis over some rows, starting from the constant. It never takes more than 2/3 of them."""
+
+    def __init__(self, n_rows: int) -> None:
+        self.vectors = np.full((n_rows, 1), n_rows**-0.5)
+
+    @property
+    def room(self) -> int:
+        """How many more vectors it can take."""
+        return 2 * len(self.vectors) // 3 - self.vectors.shape[1]
+
+    def residual(self, columns: np.ndarray) -> np.ndarray:
+        """What the basis leaves unexplained."""
+        return columns - self.vectors @ (self.vectors.T @ columns)
+
+    def add(self, columns: np.ndarray) -> None:
+        """Extend the span by these columns, as far as they are new and there is room."""
+        new = self.residual(standardized(columns[:, : self.room]))
+        variances, directions = np.linalg.eigh(new.T @ new)
+        keep = variances > 1e-9 * len(new)
+        if keep.any():
+            self.vectors = np.hstack(
+                [self.vectors, self.residual(new @ (directions[:, keep] / variances[keep] ** 0.5))]
+            )

@@ -1,0 +1,183 @@
+"""One interface over scikit-learn estimators, plain functions and Keras models."""
+
+from __future__ import annotations
+
+import inspect
+import sys
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+import sklearn
+from scipy.special import softmax
+from sklearn.base import BaseEstimator, clone, is_classifier, is_regressor
+from sklearn.frozen import FrozenEstimator
+
+from ..errors import InputError
+from .outcome import Outcome, Task
+from .rows import Data
+
+
+class Learner(ABC):
+    """Fits fresh models and predicts with them. It and the models that it returns can be sent to other processes."""
+
+    task: Task | None = None
+    class_loss = "cross-entropy"
+    prefer = "processes"
+
+    def check(self, X: Data, outcome: Outcome, fit_params: Mapping[str, Any]) -> None:  # noqa: B027
+        """Refuse, before any fit, what this learner is known not to accept."""
+
+    @abstractmethod
+    def fit(self, X: Data, outcome: Outcome, seed: int, fit_params: dict[str, Any]) -> Any:
+        """A model fitted to these rows alone."""
+
+    @abstractmethod
+    def predict(self, model: Any, X: Data, outcome: Outcome) -> np.ndarray:
+        """Predicted means or class probabilities. Only the form of ``outcome`` is read."""
+
+
+def as_learner(learner: Any, pretrained: bool) -> Learner:
+    """Wrap whatever the user gave."""
+    if isinstance(learner, Learner):
+        return learner
+    make = None
+    if not _is_keras(learner) and _makes_a_learner(learner):
+        make, learner = learner, learner()
+    if _is_keras(learner):
+        from .keras_learner import KerasLearner
+
+        return KerasLearner(learner, make, pretrained)
+    if hasattr(learner, "fit") and hasattr(learner, "predict"):
+        return EstimatorLearner(learner, pretrained)
+    if callable(learner) and not hasattr(learner, "state_dict") and _accepts(learner, None, None):
+        return FunctionLearner(learner)
+    raise InputError(
+        "learner must be a scikit-learn estimator, a compiled Keras model, a function that makes one, or a function "
+        f"fit(X, y) that returns a predict function; got {type(learner).__name__}."
+    )
+
+
+def _is_keras(learner: Any) -> bool:
+    return "keras" in sys.modules and isinstance(learner, sys.modules["keras"].Model)
+
+
+def _makes_a_learner(learner: Any) -> bool:
+    return callable(learner) and not hasattr(learner, "state_dict") and _accepts(learner)
+
+
+def _accepts(function: Callable[..., Any], *arguments: Any) -> bool:
+    """Whether a function needs no more than these positional arguments, apart from a seed."""
+    signature = inspect.signature(function)
+    try:
+        signature.bind(*arguments, **({"seed": 0} if arguments and "seed" in signature.parameters else {}))
+    except TypeError:
+        return False
+    return True
+
+
+def as_columns(prediction: Any, outcome: Outcome) -> np.ndarray:
+    """A prediction with one column per output or class. One column for two classes is the second's probability."""
+    columns = np.asarray(prediction, dtype=float)
+    columns = columns.reshape(len(columns), -1)
+    if outcome.classes is not None and columns.shape[1] == 1:
+        if outcome.width == 2:
+            return np.hstack([1 - columns, columns])
+        if np.isin(columns, np.arange(outcome.width)).all():
+            return Outcome(columns[:, 0], outcome.classes).matrix
+    if columns.shape[1] != outcome.width:
+        wanted = "outputs" if outcome.classes is None else "classes (pass loss='squared' if it is numeric)"
+        raise InputError(f"The learner predicts {columns.shape[1]} values a row, but y has {outcome.width} {wanted}.")
+    return columns
+
+
+class EstimatorLearner(Learner):
+    """A scikit-learn estimator or pipeline. Images reach a bare estimator flattened."""
+
+    def __init__(self, estimator: Any, pretrained: bool) -> None:
+        self._estimator = clone(estimator, safe=False)
+        self._config = sklearn.get_config()  # It is local to a thread, and fits run in others.
+        parameters = self._estimator.get_params() if hasattr(estimator, "get_params") else {}
+        if not pretrained and any(isinstance(part, FrozenEstimator) for part in (estimator, *parameters.values())):
+            raise InputError(
+                "The learner holds a FrozenEstimator, which may have seen these rows. "
+                "Unfreeze it, or pass pretrained=True if it was fitted on other data."
+            )
+        self._unseeded = [name for name, value in parameters.items() if name.endswith("random_state") and value is None]
+        self._unseeded += [name for name, value in parameters.items() if hasattr(value, "get_state")]
+        if isinstance(estimator, BaseEstimator):
+            self.task = "classes" if is_classifier(estimator) else "values" if is_regressor(estimator) else None
+        if hasattr(estimator, "predict_proba"):
+            self.task = "classes"
+        else:
+            self.class_loss = "zero-one" if self.task == "classes" else "squared"
+        first = estimator
+        while hasattr(first, "steps") or hasattr(first, "estimator"):
+            first = first.steps[0][1] if hasattr(first, "steps") else first.estimator
+        name = type(first).__name__
+        self._flatten = name != "FunctionTransformer" and (
+            first is None or type(first).__module__.startswith("sklearn")
+        )
+
+    def _input(self, X: Data) -> Data:
+        return X.reshape(len(X), -1) if self._flatten and X.ndim > 2 else X
+
+    @staticmethod
+    def _labels(classes: np.ndarray) -> np.ndarray:
+        """The user's own labels, to which ``class_weight`` refers, unless scikit-learn would take them as numbers."""
+        return np.arange(len(classes)) if classes.dtype.kind == "f" and (classes % 1).any() else classes
+
+    def fit(self, X: Data, outcome: Outcome, seed: int, fit_params: dict[str, Any]) -> Any:
+        model = clone(self._estimator, safe=False)
+        if self._unseeded:
+            model.set_params(**dict.fromkeys(self._unseeded, seed))
+        if outcome.classes is None:
+            y = outcome.plain
+        elif self.task == "classes":
+            y = self._labels(outcome.classes)[outcome.y]
+        else:
+            y = outcome.matrix if self.task == "values" and outcome.width > 2 else outcome.y
+        with sklearn.config_context(**self._config):
+            model.fit(self._input(X), y, **fit_params)
+        return model
+
+    def predict(self, model: Any, X: Data, outcome: Outcome) -> np.ndarray:
+        X = self._input(X)
+        with sklearn.config_context(**self._config):
+            if outcome.classes is None or self.task != "classes":
+                return as_columns(model.predict(X), outcome)
+            labels = self._labels(outcome.classes)
+            if hasattr(model, "predict_proba"):
+                probabilities = as_columns(
+                    model.predict_proba(X), Outcome(outcome.y, getattr(model, "classes_", labels))
+                )
+            elif hasattr(model, "decision_function"):
+                scores = model.decision_function(X)
+                probabilities = softmax(np.column_stack([0 * scores, scores]) if scores.ndim == 1 else scores, axis=1)
+            else:
+                return (model.predict(X)[:, None] == labels).astype(float)
+        return probabilities @ (getattr(model, "classes_", labels)[:, None] == labels)
+
+
+class FunctionLearner(Learner):
+    """A function ``fit(X, y)`` that returns a predict function, or an object that has one."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self._function = function
+        self._takes_seed = "seed" in inspect.signature(function).parameters
+
+    def fit(self, X: Data, outcome: Outcome, seed: int, fit_params: dict[str, Any]) -> Any:
+        model = self._function(X, outcome.plain, **({"seed": seed} if self._takes_seed else {}) | fit_params)
+        predict = getattr(model, "predict", model)
+        if outcome.classes is not None:
+            predict = getattr(model, "predict_proba", predict)
+        if not callable(predict):
+            raise InputError(f"The fit function must return a predict function; it returned {type(model).__name__}.")
+        return predict
+
+    def predict(self, model: Any, X: Data, outcome: Outcome) -> np.ndarray:
+        columns = as_columns(model(X), outcome)
+        if outcome.classes is not None and (np.abs(columns.sum(axis=1) - 1) > 0.01).any():
+            raise InputError("For classes, predict must return probabilities that sum to 1. Apply a softmax to logits.")
+        return columns

@@ -1,0 +1,103 @@
+"""The projected covariance measure (Lundborg, Kim, Shah and Samworth, arXiv 2211.02039).
+
+The fitted model f gives a direction h = f(S, Z) − E[f | Z]. If S does not move the mean of y given Z, h is
+uncorrelated with y − E[y | Z]. The test is biased only by the product of the errors in those two conditional means,
+so it stays valid when either is right. Three estimates work together:
+
+- E[f | Z] by averaging f over redrawn S, which is right when S is near linear in Z, whatever the learner;
+- E[y | Z] by the learner refitted without S, which is right when the learner is good;
+- both again by least squares on the inference rows, with terms added for as long as either residual shows a trend.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+from scipy import special
+
+from .basis import Basis, leading_components
+from .conditional import ConditionalSampler
+from .nuisance import remove_trends
+from .outcome import Outcome
+from .problem import Fit, Problem
+from .rows import put, take
+
+_DRAWS = 6
+_FEW_ROWS = 30
+
+
+def pcm_pvalue(
+    problem: Problem, mask: np.ndarray, rows: np.ndarray, full: Fit, without: np.ndarray, rng: np.random.Generator
+) -> float:
+    """Test on one split's inference rows, given the predictions ``without`` the features."""
+    outcome = problem.outcome[rows]
+    # Of two classes' probabilities, one says everything.
+    kept = slice(1, None) if outcome.classes is not None and outcome.width == 2 else slice(None)
+    y, f, g = outcome.matrix[:, kept], full.prediction[:, kept], without[:, kept]
+    relevant = np.hstack([leading_components(part - part.mean(axis=0), 3) for part in (f, y)])
+    sampler = ConditionalSampler(take(problem.X, rows), mask, relevant)
+
+    donors = sampler.donors(_DRAWS + 1, rng)
+    *redrawn, spare = (
+        problem.predict(full.model, put(take(problem.X, rows), mask, sampler.draw(chosen)))[:, kept]
+        for chosen in donors
+    )
+    direction = f - np.mean(redrawn, axis=0)
+    basis = sampler.basis
+    # The donors' residuals explain most of the noise that a few draws leave in the direction.
+    basis.add(sampler.residuals[donors[:-1]].mean(axis=0)[:, : len(rows) // 20])
+    # The spare draw predicts y from Z. Had it been averaged into the direction, regressing on it would undo that.
+    predictions = [leading_components(part - part.mean(axis=0), min(len(rows) // 10, 10)) for part in (g, spare)]
+    indices = np.hstack([*predictions, sampler.fitted])
+    if not mask.all():
+        remove_trends(basis, sampler.others, sampler.context, indices, (direction, y))
+
+    weights = basis.residual(direction)
+    # Rounding error is no direction: S may be an exact function of Z, or f may ignore it.
+    weights[:, weights.std(axis=0) <= 1e-5 * f.std(axis=0) + 1e-12 * np.abs(f).max(axis=0)] = 0
+    return _covariance_pvalue(weights, y, basis, problem.splitter.units[rows], outcome)
+
+
+def _covariance_pvalue(weights: np.ndarray, y: np.ndarray, basis: Basis, units: np.ndarray, outcome: Outcome) -> float:
+    """The one-sided p-value of Σ weights · residual of y, with a variance that allows unequal noise and groups."""
+    residual = basis.residual(y)
+    noise = (residual**2).sum(axis=0) / (len(y) - basis.vectors.shape[1])
+    # Where Z determines y there is nothing left to explain, and only rounding error to correlate with.
+    informative = noise > 1e-14 * y.var(axis=0) + 1e-28 * (y**2).mean(axis=0)
+    weights = weights * informative
+    if outcome.classes is None:
+        weights = weights / np.where(informative, noise, 1)  # Outputs may be in different units.
+    if not weights.any():
+        return 1.0
+    units = np.unique(units, return_inverse=True)[1]
+    totals = np.bincount(units, (weights * _unshrunk(residual, basis, units)).sum(axis=1))
+
+    # The sum of squares is too small when the rare large terms happen to be absent: a rare class, or a direction
+    # that lives on few rows. A variance from a model of y is its floor there.
+    mass = np.bincount(units, (weights**2).sum(axis=1))
+    mass /= mass.sum()
+    if outcome.classes is None:
+        floor = min(_FEW_ROWS * (mass**2).sum(), 1.0) * (weights**2 @ noise).sum()
+    else:
+        chance = (y - residual).clip(0, 1)
+        chance /= chance.sum(axis=1, keepdims=True).clip(min=1)
+        floor = (chance * weights**2).sum() - ((chance * weights).sum(axis=1) ** 2).sum()
+    statistic = (weights * residual).sum() / np.sqrt(max((totals**2).sum(), floor))
+    degrees = min(len(totals) - 1, len(y) - basis.vectors.shape[1])
+    return float(special.stdtr(degrees, -statistic))
+
+
+def _unshrunk(residual: np.ndarray, basis: Basis, units: np.ndarray) -> np.ndarray:
+    """Undo the shrinking of residuals by the fit: (I − H)^(−1/2) within each unit (Bell and McCaffrey 2002)."""
+    result = np.empty_like(residual)
+    order = np.argsort(units, kind="stable")
+    sizes = np.bincount(units)[units[order]]
+    for size in np.unique(sizes):
+        rows = order[sizes == size].reshape(-1, size)
+        if size == 1:
+            leverage = np.einsum("ij,ij->i", basis.vectors, basis.vectors)[rows, None]
+            result[rows] = residual[rows] / np.sqrt((1 - leverage).clip(min=1e-6))
+        else:
+            directions, singular, _ = np.linalg.svd(basis.vectors[rows], full_matrices=False)
+            gain = (1 - singular**2).clip(min=1e-6) ** -0.5 - 1
+            result[rows] = residual[rows] + directions @ (gain[..., None] * (directions.mT @ residual[rows]))
+    return result
