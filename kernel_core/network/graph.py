@@ -33,11 +33,10 @@ class Kind(IntEnum):
     CONCAT = 5  # along channels
     AFFINE = 6  # weights and shift, each (1 or position, channel)
     ADD = 7
-    MAX = 8
+    MAX = 8  # max(a, option·b); with one input, b is a
     PRODUCT = 9
-    LEAKY = 10  # max(x, option·x), for option ≤ 1
-    SMOOTH = 11  # option is an index into `curves.NAMES`
-    SOFTMAX = 12  # along channels; has no rule, and may only end a network
+    SMOOTH = 10  # option is an index into `curves.NAMES`
+    SOFTMAX = 11  # along channels; has no rule, and may only end a network
 
 
 LINEAR = frozenset({Kind.INPUT, Kind.CONV, Kind.BLEND, Kind.GATHER, Kind.CONCAT, Kind.AFFINE, Kind.ADD})
@@ -54,7 +53,7 @@ class Node:
     taps: NDArray[np.int32] = field(default_factory=lambda: np.empty((0, 0), np.int32))
     weights: Array = field(default_factory=lambda: np.empty(0))
     shift: Array = field(default_factory=lambda: np.empty(0))
-    option: float = 0.0
+    option: float = 1.0
 
     @property
     def channels(self) -> int:

@@ -106,7 +106,7 @@ def leaky_relu(x: Tensor, slope: ArrayLike = 0.0) -> Tensor:
     """``x`` where positive and ``slope * x`` elsewhere: ReLU, leaky ReLU, PReLU, or with slope −1 the absolute value."""
     slope = constant(slope)
     if slope.size == 1 and slope.item() <= 1:
-        return _unary(Kind.LEAKY, x, slope.item())
+        return _unary(Kind.MAX, x, slope.item())
     return subtract(leaky_relu(x), multiply(leaky_relu(negative(x)), slope))
 
 

@@ -9,6 +9,7 @@ import functools
 import math
 from collections.abc import Sequence
 from typing import Literal
+from weakref import WeakValueDictionary
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -20,6 +21,7 @@ from kernel_core.network.ops import constant
 
 Pads = Sequence[Sequence[int]]
 Table = NDArray[np.int64]
+_TAPS: WeakValueDictionary[tuple, NDArray[np.int32]] = WeakValueDictionary()  # layers of one geometry share a table
 
 
 def _spread(tables: Sequence[NDArray]) -> list[NDArray]:
@@ -40,13 +42,17 @@ def _node(kind: Kind, x: Tensor, tables: Sequence[Table], channels: int, *parame
         raise ModelError(f"Its input, of shape {x.shape[1:]}, is smaller than its window.")
     tables = [np.arange(x.shape[0])[:, None], *tables]
     shape = checked_shape([*(len(table) for table in tables), channels])
-    outside = -math.prod(x.shape[:-1])  # keeps the sum over axes negative
-    terms = [
-        np.where((table >= 0) & (table < side), table * math.prod(x.shape[axis + 1 : -1]), outside).astype(np.int32)
-        for axis, (table, side) in enumerate(zip(tables, x.shape, strict=False))
-    ]
-    taps = functools.reduce(np.add, _spread(terms)).reshape(math.prod(shape[:-1]), -1)
-    return Tensor.of(Node(kind, (stored(x),), shape, np.maximum(taps, -1, out=taps), *parameters))
+    key = (x.shape[:-1], *((table.shape, table.tobytes()) for table in tables))
+    taps = _TAPS.get(key)
+    if taps is None:
+        outside = -math.prod(x.shape[:-1])  # keeps the sum over axes negative
+        terms = [
+            np.where((table >= 0) & (table < side), table * math.prod(x.shape[axis + 1 : -1]), outside)
+            for axis, (table, side) in enumerate(zip(tables, x.shape, strict=False))
+        ]
+        taps = functools.reduce(np.add, _spread([term.astype(np.int32) for term in terms]))
+        taps = _TAPS[key] = np.maximum(taps, -1, out=taps).reshape(math.prod(shape[:-1]), -1)
+    return Tensor.of(Node(kind, (stored(x),), shape, taps, *parameters))
 
 
 def _windows(
