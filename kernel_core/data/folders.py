@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import warnings
+import zipfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -16,7 +17,7 @@ import numpy as np
 from ..errors import InferenceWarning, InputError
 from . import limits
 from .images import decode_image
-from .sources import Source, open_zip, parsing, read_bytes, read_member
+from .sources import Source, open_zip, parsing, read_bytes
 
 _LITTER = {"__macosx", "thumbs.db", "ehthumbs.db", "desktop.ini", "@eadir", "$recycle.bin", "icon\r", "__pycache__"}
 _SPLITS = {"train", "training", "test", "testing", "val", "valid", "validation"}
@@ -95,18 +96,21 @@ def read_image_folder(
     images: dict[str, np.ndarray] = {}
     skipped: dict[str, str] = {}
     depths, resized, total = set(), False, 0
-    for name, image in each_image(source):
-        if isinstance(image, InputError):
-            skipped[name] = str(image)
-            continue
-        depths.add(image.dtype.name)
-        image = image if color is None else _recolored(image, color, name)
-        if shape is not None:
-            resized |= image.shape[:2] != shape
-            image = _resized(image, shape, name)
-        total += image.nbytes
-        limits.check("MAX_UNPACKED_BYTES", total, "The folder")
-        images[name] = image
+    with open_folder(source) as files:
+        for name, read in files.items():
+            try:
+                image = decode_image(read(), repr(name))
+            except InputError as error:
+                skipped[name] = str(error)
+                continue
+            depths.add(image.dtype.name)
+            image = image if color is None else _recolored(image, color, name)
+            if shape is not None:
+                resized |= image.shape[:2] != shape
+                image = _resized(image, shape, name)
+            total += image.nbytes
+            limits.check("MAX_UNPACKED_BYTES", total, "The folder")
+            images[name] = image
     if not images:
         raise InputError(" ".join(["The folder holds no image that can be read.", *list(skipped.values())[:1]]))
 
@@ -120,7 +124,9 @@ def read_image_folder(
         message = f"{len(lost)} of the images were left out; .skipped lists them. The first: {lost[0]}"
         warnings.warn(message, InferenceWarning, stacklevel=2)
     if len(depths) > 1:
-        message = f"The images are stored as {' and '.join(sorted(depths))}, so their values may be on different scales."
+        message = (
+            f"The images are stored as {' and '.join(sorted(depths))}, so their values may be on different scales."
+        )
         warnings.warn(message, InferenceWarning, stacklevel=2)
 
     arrays = list(images.values())
@@ -133,27 +139,17 @@ def looks_like_image(name: str) -> bool:
     return not _IMAGE_SUFFIXES.isdisjoint(PurePosixPath(name.lower()).suffixes)
 
 
-def each_image(source: Source) -> Iterator[tuple[str, np.ndarray | InputError]]:
-    """Yield the name of each file in a folder or a zip, with its image or with the reason why it gives none."""
-    with _files(source) as files:
-        for name in sorted(files):
-            try:
-                with parsing(repr(name), "a file"):
-                    yield name, decode_image(files[name](), repr(name))
-            except InputError as error:
-                yield name, error.with_traceback(None)
-
-
 def _is_litter(part: str) -> bool:
     return part.lower() in _LITTER or (part.startswith(".") and part not in (".", ".."))
 
 
 @contextmanager
-def _files(source: Source) -> Iterator[dict[str, _Opener]]:
-    """Map each file's path inside a folder or a zip to a function that reads it. Nothing is unpacked to disk."""
+def open_folder(source: Source) -> Iterator[dict[str, _Opener]]:
+    """Map each file's path in a folder or a zip, in order, to a function that reads it. Nothing is unpacked to disk."""
     path = Path(source).expanduser() if isinstance(source, str | os.PathLike) else None
     if path is not None and path.is_dir():
-        yield {file.relative_to(path).as_posix(): partial(_contents, file) for file in _walk(path)}
+        found = sorted(file.relative_to(path).as_posix() for file in _walk(path))
+        yield {name: partial(_contents, path / name) for name in found}
         return
     content, name = (path, repr(path.name)) if path is not None and path.is_file() else read_bytes(source)
     with parsing(name, "a zip of images"):
@@ -161,14 +157,21 @@ def _files(source: Source) -> Iterator[dict[str, _Opener]]:
     with archive:
         inside = {member.replace("\\", "/"): member for member in archive.namelist()}
         yield {
-            name: partial(read_member, archive, member, repr(name))
-            for name, member in inside.items()
+            name: partial(_unpacked, archive, member, repr(name))
+            for name, member in sorted(inside.items())
             if not name.endswith("/") and not any(map(_is_litter, name.split("/")))
         }
 
 
 def _contents(file: Path) -> bytes:
     return read_bytes(file)[0]
+
+
+def _unpacked(archive: zipfile.ZipFile, member: str, name: str) -> bytes:
+    size = archive.getinfo(member).file_size
+    limits.check("MAX_FILE_BYTES", size, name)
+    with parsing(name, "a part of the zip"), archive.open(member) as file:
+        return file.read(size)  # without a size, all of the stream is unpacked before it is cut to the declared one
 
 
 def _walk(root: Path) -> list[Path]:

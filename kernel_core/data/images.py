@@ -13,11 +13,10 @@ import numpy as np
 
 from ..errors import InputError, LimitError
 from . import limits
-from .sources import NPY_MAGIC, ZIP_MAGIC, Source, npy_header, open_zip, parsing, read_bytes, read_npy
+from .sources import GZIP_MAGIC, NPY_MAGIC, ZIP_MAGIC, Source, npy_header, open_zip, parsing, read_bytes, read_npy
 
 _PICTURE_FORMATS = ("PNG", "JPEG", "BMP", "GIF", "WEBP")  # Pillow's others include EPS, which runs a program
 _TIFF_MAGIC = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
-_GZIP_MAGIC = b"\x1f\x8b"
 _DEFLATED_DICOM = "1.2.840.10008.1.2.1.99"
 _ORIENTATION_TAG = 274
 
@@ -59,7 +58,7 @@ def decode_image(data: bytes, name: str, key: str | None = None) -> np.ndarray:
             image = _dicom(data, name)
         elif data.startswith(_TIFF_MAGIC):
             image = _tiff(data, name)
-        elif data.startswith(_GZIP_MAGIC) or _nifti_version(data):
+        elif data.startswith(GZIP_MAGIC) or _nifti_version(data):
             image = _nifti(data, name)
         else:
             image = _picture(data, name)
@@ -218,7 +217,7 @@ def _nifti_version(start: bytes) -> int:
 
 
 def _nifti(data: bytes, name: str) -> np.ndarray:
-    stream = gzip.GzipFile(fileobj=io.BytesIO(data)) if data.startswith(_GZIP_MAGIC) else io.BytesIO(data)
+    stream = gzip.GzipFile(fileobj=io.BytesIO(data)) if data.startswith(GZIP_MAGIC) else io.BytesIO(data)
     start = stream.read(540)
     version = _nifti_version(start)
     if not version:

@@ -21,6 +21,7 @@ Source: TypeAlias = str | os.PathLike[str] | bytes | bytearray | memoryview | IO
 """A path, a file's contents, or a file opened in binary mode."""
 
 ZIP_MAGIC = b"PK\x03\x04"
+GZIP_MAGIC = b"\x1f\x8b"
 NPY_MAGIC = b"\x93NUMPY"
 
 
@@ -75,14 +76,6 @@ def open_zip(file: bytes | Path, name: str) -> zipfile.ZipFile:
         archive.close()
         raise
     return archive
-
-
-def read_member(archive: zipfile.ZipFile, member: str, name: str) -> bytes:
-    """Unpack one file of an archive, which is held to the limit for one file."""
-    size = archive.getinfo(member).file_size
-    limits.check("MAX_FILE_BYTES", size, name)
-    with archive.open(member) as file:
-        return file.read(size)  # without a size, all of the stream is unpacked before it is cut to the declared one
 
 
 def npy_header(file: IO[bytes]) -> tuple[tuple[int, ...], np.dtype]:

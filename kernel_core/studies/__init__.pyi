@@ -1,0 +1,13 @@
+from .batch import batch_test as batch_test
+from .calibration import Rate as Rate
+from .calibration import histogram as histogram
+from .calibration import qq_points as qq_points
+from .calibration import rejection_rate as rejection_rate
+from .calibration import uniform_band as uniform_band
+from .calibration import uniformity as uniformity
+from .methods import Relevance as Relevance
+from .methods import image_tests as image_tests
+from .record import read_record as read_record
+from .result import StudyResult as StudyResult
+from .run import run_study as run_study
+from .simulated import Images as Images
