@@ -1,4 +1,4 @@
-"""Combine the p-values of repeated splits, and adjust those of several hypotheses."""
+"""Combine the p-values of repeated splits."""
 
 from __future__ import annotations
 
@@ -66,11 +66,3 @@ def combine_pvalues(pvalues: ArrayLike, rule: str = "hommel") -> float:
     if not len(p) or not ((p >= 0) & (p <= 1)).all():
         raise InputError(f"pvalues must be one or more numbers between 0 and 1; got {p}.")
     return float(p[0] if len(p) == 1 else min(combine(p.clip(min=1e-300)), 1.0))
-
-
-def holm(pvalues: np.ndarray) -> np.ndarray:
-    """Holm's adjusted p-values, which control the chance of any false rejection."""
-    order = np.argsort(pvalues)
-    adjusted = np.empty(len(pvalues))
-    adjusted[order] = np.maximum.accumulate(pvalues[order] * np.arange(len(pvalues), 0, -1))
-    return adjusted.clip(max=1)

@@ -25,6 +25,7 @@ class Learner(ABC):
     task: Task | None = None
     class_loss = "cross-entropy"
     prefer = "processes"
+    notes: tuple[str, ...] = ()
 
     def check(self, X: Data, outcome: Outcome, fit_params: Mapping[str, Any]) -> None:  # noqa: B027
         """Refuse, before any fit, what this learner is known not to accept."""

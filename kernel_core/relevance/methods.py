@@ -8,9 +8,10 @@ from numbers import Real
 import numpy as np
 
 from ..errors import InputError
+from ..validation import one_of, whole_number
 from .combining import check_rule
 from .pcm import pcm_pvalue
-from .problem import Fit, Problem, Stream, check_count
+from .problem import Fit, Problem, Stream
 from .split_tests import mean_and_stderr, one_split_pvalue, two_split_pvalue
 from .splitting import Split
 
@@ -40,8 +41,7 @@ class Settings:
 
 def check_settings(method: str, n_splits: int, combine: str, ratio: float | str, perturbation: float | str) -> Settings:
     """Check the arguments, and settle what "auto" means."""
-    if method not in NULLS:
-        raise InputError(f"method must be one of {list(NULLS)}; got {method!r}.")
+    one_of("method", method, list(NULLS))
     if not (0 < float(ratio) < 1 if isinstance(ratio, Real) else ratio in ("auto", "log-ratio", "adaptive")):
         raise InputError(f"ratio must be 'auto', 'log-ratio', 'adaptive' or a share between 0 and 1; got {ratio!r}.")
     if not (0 <= float(perturbation) < np.inf if isinstance(perturbation, Real) else perturbation == "adaptive"):
@@ -49,7 +49,7 @@ def check_settings(method: str, n_splits: int, combine: str, ratio: float | str,
     if method == "pcm" and ratio in ("auto", "adaptive"):
         ratio = "root"
     ratio = "log-ratio" if ratio == "auto" else ratio
-    return Settings(method, check_count("n_splits", n_splits), check_rule(combine), ratio, perturbation)
+    return Settings(method, whole_number("n_splits", n_splits, 1), check_rule(combine), ratio, perturbation)
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -11,7 +12,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ..errors import InputError
+from ..errors import InferenceWarning, InputError
+from ..validation import one_of
 from .learners import Learner, as_learner
 from .losses import Loss, resolve_loss, task_of
 from .outcome import Outcome, read_outcome
@@ -110,11 +112,11 @@ class Problem:
         del X
         return self.predict(model, removed(take(self.X, split.inference)))
 
-    def result(self, **fields: Any) -> RelevanceResult:
+    def result(self, notes: tuple[str, ...] = (), **fields: Any) -> RelevanceResult:
         """A result that describes this problem."""
         columns = tuple(map(str, self.X.columns)) if isinstance(self.X, pd.DataFrame) else ()
         known = {"loss": self.loss.name, "removal": self.removal, "n_rows": len(self.X), "seed": self.seed}
-        return RelevanceResult(columns=columns, **known | fields)
+        return RelevanceResult(columns=columns, notes=self.learner.notes + notes, **known | fields)
 
 
 @contextmanager
@@ -125,13 +127,6 @@ def _blaming_the_learner() -> Iterator[None]:
         raise
     except ValueError as error:
         raise InputError(f"The learner failed on these data: {error}") from error
-
-
-def check_count(name: str, value: Any) -> int:
-    """A whole number of at least 1."""
-    if isinstance(value, bool) or not isinstance(value, int | np.integer) or value < 1:
-        raise InputError(f"{name} must be a whole number of at least 1; got {value!r}.")
-    return int(value)
 
 
 def prepare(
@@ -147,8 +142,7 @@ def prepare(
     rng: Any = None,
 ) -> Problem:
     """Check the arguments that all the tests share."""
-    if removal not in {"mask", "permute"}:
-        raise InputError(f"removal must be 'mask' or 'permute'; got {removal!r}.")
+    one_of("removal", removal, ("mask", "permute"))
     X = check_data(X)
     if len(X) < 2 * MIN_ROWS:
         raise InputError(f"Too few rows: X has {len(X)}, and a relevance test needs at least {2 * MIN_ROWS}.")
@@ -157,6 +151,8 @@ def prepare(
     wrapped = as_learner(learner, pretrained)
     outcome = read_outcome(y, len(X), wrapped.task or task_of(loss))
     wrapped.check(X, outcome, fit_params or {})
+    for note in wrapped.notes:
+        warnings.warn(note, InferenceWarning, stacklevel=4)
     is_seed = isinstance(rng, int | np.integer) and rng >= 0
     return Problem(
         learner=wrapped,

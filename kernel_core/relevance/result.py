@@ -10,7 +10,7 @@ import pandas as pd
 from scipy import stats
 
 from ..errors import InputError
-from .combining import holm
+from ..multiplicity import holm
 
 
 @dataclass(frozen=True, eq=False)
@@ -89,6 +89,8 @@ class RelevanceResult:
         The column names, where X was a DataFrame.
     running : dict of str to tuple of float
         In a partial result, the split p-values so far of each unfinished hypothesis.
+    notes : tuple of str
+        Anything that needs attention; each was also issued as a warning.
     """
 
     hypotheses: tuple[HypothesisResult, ...]
@@ -103,6 +105,7 @@ class RelevanceResult:
     seed: int
     columns: tuple[str, ...]
     running: dict[str, tuple[float, ...]]
+    notes: tuple[str, ...]
 
     def __getitem__(self, name: str) -> HypothesisResult:
         return {hypothesis.name: hypothesis for hypothesis in self.hypotheses}[name]

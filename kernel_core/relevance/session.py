@@ -106,6 +106,7 @@ class RelevanceSession:
         self._full: dict[tuple[int | None, int], Fit] = {}
         self._trials: dict[bytes, _Trial] = {}
         self._named: dict[str, _Trial] = {}
+        self._notes: tuple[str, ...] = ()
 
     @property
     def exploration(self) -> tuple[Data, np.ndarray]:
@@ -128,6 +129,7 @@ class RelevanceSession:
             combine=self._settings.combine,
             n_splits=self._settings.n_splits,
             n_tried=len(shown) + len(hidden),
+            notes=self._notes,
             running={
                 name: tuple(split.pvalue for split in trial.splits.values())
                 for name, trial in named.items()
@@ -214,12 +216,11 @@ class RelevanceSession:
         grid = None if self._settings.method == "two-split" else PERTURBATIONS if rho == "adaptive" else (float(rho),)
         trial.size, trial.perturbation, safe = choose(gap, self._sizes, grid, len(self._problem.X))
         if not safe:
-            warnings.warn(
+            self._notes += (
                 f"No setting was sure to keep the level for {name!r}, so the most cautious one is used: this learner "
                 "may gain even from useless copies of other features. Prefer method='pcm'.",
-                InferenceWarning,
-                stacklevel=2,
             )
+            warnings.warn(self._notes[-1], InferenceWarning, stacklevel=2)
 
     def _keep_full(self, key: tuple[int, int], fit: Fit) -> None:
         self._full[key] = fit if self._settings.method == "pcm" else Fit(None, fit.prediction)
