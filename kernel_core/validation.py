@@ -64,3 +64,8 @@ def image_array(image: ArrayLike, name: str = "image") -> NDArray[np.float64]:
             "Fill them, and leave them out with include=."
         )
     return array
+
+
+def has_channels(shape: Sequence[int]) -> bool:
+    """Whether an array's last axis is its channels, where there is no network to say."""
+    return len(shape) > 3 or (len(shape) > 1 and shape[-1] <= 4)

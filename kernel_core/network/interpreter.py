@@ -9,6 +9,8 @@ from kernel_core.compiled import inner, kernel, scalar
 from kernel_core.network import rules
 from kernel_core.network.graph import Kind
 
+PLAN = -1
+"""A mode for `run_once` that only finds the cost."""
 OP = np.dtype(
     [
         (name, np.int64)
@@ -146,5 +148,6 @@ def run(machine: Machine, image: Any, direction: Any, middle: float, half: float
 def run_once(machine: Machine, wanted: Any, image: Any, direction: Any, middle: float, half: float, mode: int) -> int:
     """`plan` and `run`, for Python."""
     cost = plan(machine, wanted)
-    run(machine, image, direction, middle, half, mode)
+    if mode != PLAN:
+        run(machine, image, direction, middle, half, mode)
     return cost

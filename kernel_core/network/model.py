@@ -80,7 +80,7 @@ class Network:
         for trial in _TRIAL_SIDES[len(sides)] if None in sides else (0,):
             for depth in (channels,) if channels else (1, 3):
                 try:
-                    self.traced((*(side or trial for side in sides), depth))
+                    self._build((*(side or trial for side in sides), depth))
                     return
                 except ModelError as error:
                     errors.append(error)
@@ -99,10 +99,6 @@ class Network:
             if len(self._cache) > _KEPT_GRAPHS:
                 del self._cache[next(iter(self._cache))]
             return value
-
-    def traced(self, shape: tuple[int, ...]) -> Traced:
-        """The graph for images of this shape, channels included."""
-        return self.cached(shape, lambda: self._build(shape))
 
     def _build(self, shape: tuple[int, ...]) -> Traced:
         image = fed = Tensor.input((1, *shape))
@@ -144,13 +140,13 @@ class Network:
             )
         return array
 
-    def traced_for(self, image: Array) -> Traced:
-        """The graph for a prepared image."""
+    def traced(self, shape: tuple[int, ...]) -> Traced:
+        """The graph for prepared images of this shape."""
         try:
-            return self.traced(image.shape)
+            return self.cached(shape, lambda: self._build(shape))
         except ModelError as error:
             raise InputError(
-                f"An image of shape {image.shape} does not fit {self.name}. {error} "
+                f"An image of shape {shape} does not fit {self.name}. {error} "
                 "Networks that halve and double an image need sides that are multiples of a power of two."
             ) from None
 
@@ -174,7 +170,7 @@ class Network:
     def __call__(self, image: ArrayLike) -> Array:
         """The output for one image, with channels last. For a grey image, a single output channel is dropped too."""
         array = self.prepare(image)
-        output = self.traced_for(array).output
+        output = self.traced(array.shape).output
         result = self.cached((array.shape, "output"), functools.partial(_evaluator, output))(array)
         result = result.reshape([output.shape[axis] for axis in output.order]).transpose(np.argsort(output.order))
         result = result[0] if result.ndim > 1 and result.shape[0] == 1 else result

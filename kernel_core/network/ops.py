@@ -185,9 +185,7 @@ def dense(x: Tensor, matrix: ArrayLike) -> Tensor:
     return Tensor.of(Node(Kind.CONV, (source,), shape, taps, weights[None], np.zeros((1, shape[-1]))))
 
 
-def reduce(
-    x: Tensor, axes: Sequence[int], how: Literal["sum", "mean", "max", "min"], keepdims: bool = False
-) -> Tensor:
+def reduce(x: Tensor, axes: Sequence[int], how: Literal["sum", "mean", "max", "min"], keepdims: bool = False) -> Tensor:
     """The sum, mean, maximum or minimum over some axes."""
     if how == "min":
         return negative(reduce(negative(x), axes, "max", keepdims))

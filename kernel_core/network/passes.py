@@ -25,7 +25,9 @@ def merge_linear(output: Node) -> Node:
         parent = node.inputs[0]
         scalable = parent.kind is Kind.AFFINE or (parent.kind is Kind.CONV and len(node.weights) == 1)
         if node.kind is Kind.AFFINE and scalable:
-            return replace(parent, weights=parent.weights * node.weights, shift=parent.shift * node.weights + node.shift)
+            return replace(
+                parent, weights=parent.weights * node.weights, shift=parent.shift * node.weights + node.shift
+            )
         if node.kind is Kind.CONV and parent.kind is Kind.CONV and _worth_merging(parent, node):
             matrix = node.weights[0]
             shape, shift = (*parent.shape[:-1], node.channels), parent.shift @ matrix + node.shift

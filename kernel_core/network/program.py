@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager
@@ -12,7 +13,7 @@ from numpy.typing import NDArray
 
 from kernel_core.errors import InputError, LimitError
 from kernel_core.network.graph import Array, Kind, Node, ancestors
-from kernel_core.network.interpreter import OP, Machine, run_once
+from kernel_core.network.interpreter import OP, PLAN, Machine, run_once
 from kernel_core.network.passes import merge_linear
 from kernel_core.network.rules import POINT
 from kernel_core.network.tile import LANES, ROWS
@@ -129,10 +130,20 @@ class Program:
             self._runs += node.positions // 2 + 1
         self._taps, self._numbers = taps.joined(), numbers.joined()
         self._spare: list[Machine] = []
-        self._start, self._shape = starts[nodes[-1]], (nodes[-1].positions, nodes[-1].channels)
+        self._start, self.shape = starts[nodes[-1]], (nodes[-1].positions, nodes[-1].channels)
         self.everything = np.arange(nodes[-1].positions, dtype=np.int32)
         self.cost = int(self._ops["cost"] @ self._ops["positions"])
         self.memory = 24 * self._size
+
+    @functools.cached_property
+    def cost_of_one(self) -> int:
+        """The cost of one output's receptive field: the larger of two, in case one lies at an edge."""
+        nothing, count = np.zeros(self._ops[0]["positions"] * self._ops[0]["channels"]), len(self.everything)
+        with self.machine() as machine:
+            return max(
+                run_once(machine, self.everything[at : at + 1], nothing, nothing, 0.0, 0.0, PLAN)
+                for at in (int(0.382 * count), int(0.577 * count))
+            )
 
     @contextmanager
     def machine(self) -> Iterator[Machine]:
@@ -159,7 +170,7 @@ class Program:
 
     def output(self, machine: Machine) -> Array:
         """A view of the last pass's result: (centre, slope, radius) by position by channel."""
-        return machine.values[:, self._start : self._start + self._shape[0] * self._shape[1]].reshape(3, *self._shape)
+        return machine.values[:, self._start : self._start + self.shape[0] * self.shape[1]].reshape(3, *self.shape)
 
     def evaluate(self, image: Array) -> Array:
         """One forward pass."""

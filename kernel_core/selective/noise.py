@@ -1,0 +1,220 @@
+"""The noise's covariance Σ. A test needs two things of it: Σ times a vector, and a draw from N(0, Σ)."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from kernel_core.errors import InputError
+from kernel_core.network.graph import Array
+from kernel_core.selective.contrasts import Mask
+from kernel_core.validation import image_array, real_number
+
+_ROUNDING = 1e-6  # allows for a matrix that was built in float32
+_ROOT_STEPS = 400
+_CHECKED: dict[bytes, Array] = {}
+
+
+class Noise:
+    """Both methods deal in arrays of pixels by channels."""
+
+    least_variance = 1.0
+    """The true variance may be as small as this share of the stated one."""
+
+    def times(self, vector: Array) -> Array:
+        raise NotImplementedError
+
+    def draw(self, rng: np.random.Generator, shape: tuple[int, ...]) -> Array:
+        raise NotImplementedError
+
+
+@dataclass
+class Independent(Noise):
+    """``sigma`` is a number, or broadcasts against pixels by channels."""
+
+    sigma: float | Array
+
+    def times(self, vector: Array) -> Array:
+        return self.sigma**2 * vector
+
+    def draw(self, rng: np.random.Generator, shape: tuple[int, ...]) -> Array:
+        return self.sigma * rng.standard_normal(shape)
+
+
+@dataclass
+class Channels(Noise):
+    """Noise that is described for one channel. Independent copies of it are mixed into the channels by ``mixing``."""
+
+    each: Noise
+    mixing: Array  # copies by channels
+
+    def times(self, vector: Array) -> Array:
+        copies = vector @ self.mixing.T
+        return np.hstack([self.each.times(copy[:, None]) for copy in copies.T]) @ self.mixing
+
+    def draw(self, rng: np.random.Generator, shape: tuple[int, ...]) -> Array:
+        return np.hstack([self.each.draw(rng, (shape[0], 1)) for _ in self.mixing]) @ self.mixing
+
+
+@dataclass
+class Within(Noise):
+    """Noise that is absent from some pixels."""
+
+    whole: Noise
+    noisy: Mask
+
+    def times(self, vector: Array) -> Array:
+        return self.whole.times(vector * self.noisy[:, None]) * self.noisy[:, None]
+
+    def draw(self, rng: np.random.Generator, shape: tuple[int, ...]) -> Array:
+        return self.whole.draw(rng, shape) * self.noisy[:, None]
+
+
+class Matrix(Noise):
+    def __init__(self, matrix: Array) -> None:
+        # Checking costs n³, so a matrix is recognised again by what it does to a fixed vector.
+        probe = np.cos(np.arange(len(matrix)) ** 2.0)
+        fingerprint = (matrix @ probe).tobytes() + (probe @ matrix).tobytes()
+        root = _CHECKED.get(fingerprint)
+        if root is None:
+            root = _cholesky(matrix)
+            _CHECKED.clear()
+            _CHECKED[fingerprint] = root
+        self._matrix, self._root = matrix, root
+
+    def times(self, vector: Array) -> Array:
+        return (self._matrix @ vector.reshape(-1)).reshape(vector.shape)
+
+    def draw(self, rng: np.random.Generator, shape: tuple[int, ...]) -> Array:
+        return (self._root @ rng.standard_normal(len(self._root))).reshape(shape)
+
+
+def _not_a_covariance(reason: str) -> InputError:
+    return InputError(f"covariance is not a covariance matrix: {reason}. For independent noise, pass sigma= instead.")
+
+
+def _cholesky(matrix: Array) -> Array:
+    if not np.isfinite(matrix).all():
+        raise _not_a_covariance("it holds NaN or infinity")
+    size = np.abs(matrix).max()
+    if np.abs(matrix - matrix.T).max() > _ROUNDING * size:
+        raise _not_a_covariance("it is not symmetric")
+    for jitter in (1e-12, 10 * _ROUNDING):  # a singular matrix is a covariance too
+        try:
+            return np.linalg.cholesky(matrix + np.diag(np.full(len(matrix), jitter * size)))
+        except np.linalg.LinAlgError:
+            continue
+    raise _not_a_covariance("it is not positive semi-definite")
+
+
+class Operator(Noise):
+    """A `scipy.sparse.linalg.LinearOperator` or a sparse matrix, known only by its products."""
+
+    def __init__(self, operator: Any) -> None:
+        self._operator = operator
+        a, b = np.random.default_rng(0).standard_normal((2, operator.shape[0]))
+        of_a, of_b = self.times(a), self.times(b)
+        if not np.isfinite(of_a).all():
+            raise _not_a_covariance("it holds NaN or infinity")
+        if abs(b @ of_a - a @ of_b) > 10 * _ROUNDING * np.linalg.norm(of_a):
+            raise _not_a_covariance("it is not symmetric")
+        self._root_times(a, steps=8)
+
+    def times(self, vector: Array) -> Array:
+        return np.asarray(self._operator @ vector.reshape(-1), dtype=float).reshape(vector.shape)
+
+    def draw(self, rng: np.random.Generator, shape: tuple[int, ...]) -> Array:
+        noise, converged = self._root_times(rng.standard_normal(math.prod(shape)), _ROOT_STEPS)
+        if not converged:
+            raise InputError("Noise could not be drawn from this covariance operator. Pass it as a matrix instead.")
+        return noise.reshape(shape)
+
+    def _root_times(self, vector: Array, steps: int) -> tuple[Array, bool]:
+        """Σ^½ times a vector, by Lanczos iteration, whose eigenvalues also reveal an indefinite Σ."""
+        length = float(np.linalg.norm(vector))
+        basis, diagonal, beside = [vector / length], [], []
+        weights, converged = np.zeros(0), False
+        for step in range(1, steps + 1):
+            product = self.times(basis[-1])
+            diagonal.append(product @ basis[-1])
+            product = product - diagonal[-1] * basis[-1] - (beside[-1] * basis[-2] if beside else 0)
+            beside.append(float(np.linalg.norm(product)))
+            exhausted = beside[-1] <= 1e-12 * abs(diagonal[0])
+            if exhausted or step % 8 == 0:
+                values, vectors = np.linalg.eigh(np.diag(diagonal) + np.diag(beside[:-1], -1))
+                if values[0] < -10 * _ROUNDING * values[-1] or values[-1] <= 0:
+                    raise _not_a_covariance("it is not positive semi-definite")
+                before, weights = weights, vectors @ (np.sqrt(np.maximum(values, 0)) * vectors[0])
+                change = np.linalg.norm(weights - np.pad(before, (0, step - len(before))))
+                if converged := bool(exhausted or change < 1e-4 * np.linalg.norm(weights)):
+                    break
+            basis.append(product / beside[-1])
+        return length * sum(weight * part for weight, part in zip(weights, basis, strict=False)), converged
+
+
+def single_source(image: Array) -> Array | None:
+    """If the channels are copies of one grey image, perhaps each rescaled: their relative gains, as one row."""
+    if image.shape[1] == 1 or len(image) < 8:
+        return None
+    for sample in (image[:: max(len(image) // 64, 1)], image):
+        centred = sample - sample.mean(axis=0)
+        values, vectors = np.linalg.eigh(centred.T @ centred)
+        if values[-2] > 1e-9 * values[-1]:
+            return None
+    return (vectors[:, -1] / np.abs(vectors[:, -1]).max())[None] if values[-1] > 0 else None
+
+
+def _per_pixel(sigma: ArrayLike, sides: tuple[int, ...], channels: int, include: Mask | None) -> Array:
+    array = image_array(sigma, "sigma")
+    if array.shape not in (sides, (*sides, 1), (*sides, channels), (channels,)):
+        raise InputError(
+            f"sigma has shape {array.shape}. It must be a number, one for each pixel {sides}, or one for each channel. "
+            "Pass a matrix as covariance=."
+        )
+    array = array.reshape(math.prod(sides), -1) if array.shape[: len(sides)] == sides else array[None]
+    tested = array if include is None or len(array) == 1 else array[include]
+    if tested.min() <= 0 or array.min() < 0:
+        raise InputError(f"sigma must be positive; its least is {array.min():g}. Leave pixels out with include=.")
+    return array
+
+
+def noise_model(sigma: Any, covariance: Any, image: Array, sides: tuple[int, ...], include: Mask | None) -> Noise:
+    """The noise that the user's arguments describe, for an image of pixels by channels."""
+    if (sigma is None) == (covariance is None):
+        raise InputError(
+            "Give exactly one of sigma= and covariance=. If you do not know the noise, "
+            "pass covariance=estimate_noise(image)."
+        )
+    pixels, channels = image.shape
+    grey = single_source(image)
+    noise: Noise
+    if sigma is not None:
+        if isinstance(sigma, float) or np.ndim(sigma) == 0:
+            sigma = real_number("sigma", sigma, above=0)
+        else:
+            sigma = _per_pixel(sigma, sides, channels, include)
+        if grey is None:
+            return Independent(sigma)
+        return Channels(Independent(sigma if isinstance(sigma, float) else sigma.max(axis=1, keepdims=True)), grey)
+    if hasattr(covariance, "for_image"):
+        noise = covariance.for_image(sides, channels, grey)
+    else:
+        operator = hasattr(covariance, "matvec") or hasattr(covariance, "tocsr")
+        matrix = covariance if operator else np.asarray(covariance)
+        if matrix.shape not in ((pixels, pixels), (image.size, image.size)) or np.dtype(matrix.dtype).kind not in "iuf":
+            raise InputError(
+                f"covariance must be a real matrix of shape ({image.size}, {image.size}), with a row for each value of "
+                f"the flattened image; got {matrix.dtype} of shape {matrix.shape}. For one number, pass sigma=."
+            )
+        noise = Operator(matrix) if operator else Matrix(matrix.astype(float, copy=False))
+        if matrix.shape[0] < image.size:
+            noise = Channels(noise, np.eye(channels) if grey is None else grey)
+    if include is not None and not include.all() and not np.ptp(image[~include], axis=0).any():
+        within = Within(noise, include)  # what was left out is blank, as around a skull
+        within.least_variance = noise.least_variance
+        return within
+    return noise

@@ -1,0 +1,235 @@
+"""Estimates stationary Gaussian noise from images.
+
+The correlation at lag h is ``(1 − white) · exp(−‖h / lengths‖ ** power)``, in a norm between the taxicab and the
+Euclidean. That family holds AR(1) fields, blurred noise, and either mixed with white noise. It is fitted to the
+variogram, since a free estimate of each lag would be far too noisy on a small image.
+"""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy import fft, ndimage, optimize
+
+from kernel_core.errors import InputError
+from kernel_core.network.graph import Array
+from kernel_core.selective.contrasts import Mask
+from kernel_core.selective.noise import Channels, Independent, Noise
+from kernel_core.selective.selection import included
+from kernel_core.validation import has_channels, image_array
+
+_FEWEST_PIXELS = 48
+_LONGEST_LAG = 10
+_CAUTION = 1.5  # standard errors
+
+
+def _correlation(lags: Sequence[Array], white: float, lengths: Sequence[float], power: float, norm: float) -> Array:
+    distance = sum(np.abs(lag / length) ** norm for lag, length in zip(lags, lengths, strict=True))
+    return np.where(distance == 0, 1.0, (1 - white) * np.exp(-(distance ** (power / norm))))
+
+
+class _Stationary(Noise):
+    """Correlated noise of unit variance, as a window onto a larger periodic field."""
+
+    def __init__(self, estimate: NoiseEstimate, sides: tuple[int, ...]) -> None:
+        lengths = estimate.lengths[-len(sides) :]
+        reaches = [math.ceil(length * 10 ** (1 / estimate.power)) for length in lengths]
+        self._sides = sides
+        self._padded = [fft.next_fast_len(max(s, r) + r, real=True) for s, r in zip(sides, reaches, strict=True)]
+        lags = np.ix_(*(fft.fftfreq(side, 1 / side) for side in self._padded))
+        spectrum = fft.rfftn(_correlation(lags, estimate.white, lengths, estimate.power, estimate.norm)).real
+        self._spectrum = np.maximum(spectrum, 0)
+
+    def _filter(self, field: Array, gain: Array) -> Array:
+        filtered = fft.irfftn(fft.rfftn(field, self._padded) * gain, self._padded)
+        return filtered[tuple(map(slice, self._sides))].reshape(-1, 1)
+
+    def times(self, vector: Array) -> Array:
+        return self._filter(vector.reshape(self._sides), self._spectrum)
+
+    def draw(self, rng: np.random.Generator, shape: tuple[int, ...]) -> Array:
+        return self._filter(rng.standard_normal(self._padded), np.sqrt(self._spectrum))
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class NoiseEstimate:
+    """Noise from `estimate_noise`. Pass it as ``covariance``, for an image of any size.
+
+    Attributes
+    ----------
+    channel_covariance : ndarray
+        The covariance of one pixel's channels, already raised for caution.
+    white, lengths, power, norm
+        The parameters of the correlation between pixels.
+    least_variance : float
+        The true variance may be as small as this share of the estimate.
+    """
+
+    channel_covariance: Array
+    white: float
+    lengths: tuple[float, ...]
+    power: float
+    norm: float
+    least_variance: float
+
+    @property
+    def sigma(self) -> float:
+        """The standard deviation of one value."""
+        return math.sqrt(np.diag(self.channel_covariance).mean())
+
+    @property
+    def correlation(self) -> tuple[float, ...]:
+        """The correlation between neighbours along each axis."""
+        steps = np.eye(len(self.lengths))
+        return tuple(_correlation(list(steps), self.white, self.lengths, self.power, self.norm).tolist())
+
+    def for_image(self, sides: tuple[int, ...], channels: int, grey: Array | None = None) -> Noise:
+        """The noise of an image with these sides. ``grey`` holds the channels' gains if they are copies of one."""
+        values, vectors = np.linalg.eigh(self.channel_covariance)
+        mixing = (vectors * np.sqrt(np.maximum(values, 0))).T[values > 1e-9 * values[-1]]
+        if len(mixing) == 1 and mixing.shape[1] != channels and (channels == 1 or grey is not None):
+            mixing = np.abs(mixing).max() * (np.ones((1, 1)) if grey is None else grey)
+        if mixing.shape[1] != channels or len(sides) > len(self.lengths):
+            raise InputError(
+                f"The noise was estimated on {len(self.lengths)} axes and {mixing.shape[1]} channels, but the image has "
+                f"shape {(*sides, channels)}. Estimate it on images like this one."
+            )
+        noise = Channels(Independent(1.0) if self.white == 1 else _stationary(self, sides), mixing)
+        noise.least_variance = self.least_variance
+        return noise
+
+    def __repr__(self) -> str:
+        return f"NoiseEstimate(sigma={self.sigma:.4g}, correlation={tuple(round(r, 2) for r in self.correlation)})"
+
+
+_stationary = functools.lru_cache(maxsize=4)(_Stationary)
+
+
+def _sample(values: Array) -> Array:
+    return values[:: (len(values) // 20_000) | 1]
+
+
+def _noisy_part(field: Array, keep: Mask) -> Mask:
+    """Leave out what is blank or far quieter than the rest, such as padding or the black around a skull."""
+    roughness = ndimage.uniform_filter(np.abs(ndimage.laplace(field)), 5)
+    varies = keep & (ndimage.maximum_filter(field, 3) > ndimage.minimum_filter(field, 3))
+    return varies & (roughness > 0.25 * np.quantile(_sample(roughness[varies]), 0.75)) if varies.any() else varies
+
+
+def _plain_part(field: Array, keep: Mask) -> Mask:
+    """Leave out objects: places whose local mean, at some scale, is more extreme than noise would make it."""
+    for width in (w for w in (7, 3, 1, 7) if 3 * w <= max(field.shape)):
+        centred = np.where(keep, field - np.median(_sample(field[keep])), 0.0)
+        local = np.abs(ndimage.uniform_filter(centred, width))
+        objects = local > 4.5 * 1.4826 * np.median(_sample(local[keep]))
+        rest = keep & ~ndimage.maximum_filter(objects, max(width, 3))
+        if rest.sum() >= max(_FEWEST_PIXELS, keep.sum() // 4) and np.ptp(field[rest]) > 0:
+            keep = rest
+    return keep
+
+
+def _squared_gaps(field: Array, keep: Mask, reach: Sequence[int]) -> Array:
+    """For each lag, the sum of half the squared differences over pairs of kept pixels, and the number of pairs."""
+    padded = [fft.next_fast_len(side + lag, real=True) for side, lag in zip(field.shape, reach, strict=True)]
+    values = np.where(keep, field - field[keep].mean(), 0.0)
+    ones, plain, squares = (fft.rfftn(part, padded) for part in (keep.astype(float), values, values**2))
+    lags = np.ix_(*(np.arange(-lag, lag + 1) for lag in reach))
+    spectra = (squares * ones.conj()).real - np.abs(plain) ** 2, np.abs(ones) ** 2
+    return np.array([fft.irfftn(spectrum, padded)[lags] for spectrum in spectra])
+
+
+def _fit(
+    lags: Array, variogram: Array, pairs: Array, count: int
+) -> tuple[float, float, tuple[float, ...], float, float]:
+    """The variance, and the parameters of the correlation. ``lags`` is axes by lags."""
+    rank, distance = len(lags), np.sqrt((lags**2).sum(axis=0))
+    sill = float(np.average(variogram, weights=pairs))
+    nearest = [variogram[(distance == 1) & (lag != 0)] for lag in lags]
+    drops = np.array([1 - values.mean() / sill if len(values) else 0.0 for values in nearest])
+    if max(drops.max(), drops.sum() / math.sqrt(rank)) * math.sqrt(count) < 2.5:
+        return sill, 1.0, (1.0,) * rank, 1.0, 1.0
+    weights = np.sqrt(pairs / pairs.max()) / distance ** (rank / 2 + 0.5)
+
+    def unpack(x: Array) -> tuple[float, float, tuple[float, ...], float, float]:
+        power = float(x[2])
+        return math.exp(x[0]), float(x[1]), tuple(np.exp(x[4:]).tolist()), power, power + float(x[3]) * (2 - power)
+
+    def misfit(x: Array) -> Array:
+        variance, *shape = unpack(x)
+        model = variance * (1 - _correlation(list(lags), *shape))  # type: ignore[arg-type]
+        return np.append(weights * np.log(variogram / model), 2 * x[1] / math.sqrt(count))  # prefer no white part
+
+    longest = np.log(np.abs(lags).max(axis=1).clip(1))
+    lengths = np.minimum(np.log(-1 / np.log(drops.clip(0.02, 0.8))), longest - 0.01)
+    bounds = [-np.inf, 0, 1, 0, *[-3] * rank], [np.inf, 0.99, 2, 1, *longest]
+    start = [math.log(sill), 0.05, 1.4, 0.5, *lengths]
+    return unpack(optimize.least_squares(misfit, start, bounds=bounds, ftol=1e-4, xtol=1e-4).x)
+
+
+def _as_fields(images: ArrayLike | Sequence[ArrayLike]) -> tuple[list[Array], float]:
+    """The images with channel axes, less what they have in common; and the share of the noise that this leaves."""
+    several = isinstance(images, list | tuple) and len(images) > 0 and all(np.ndim(image) for image in images)
+    arrays = [image_array(image) for image in (images if several else [images])]  # type: ignore[union-attr]
+    arrays = [array if has_channels(array.shape) else array[..., None] for array in arrays]
+    if arrays[0].ndim == 5:
+        arrays = list(arrays[0])
+    if len({(array.ndim, array.shape[-1]) for array in arrays}) > 1 or arrays[0].ndim > 4:
+        raise InputError("The images must all have the same channels, and the same one to three axes.")
+    if len(arrays) == 1 or len({array.shape for array in arrays}) > 1:
+        return arrays, 1.0
+    common = np.mean(arrays, axis=0)
+    return [array - common for array in arrays], 1 - 1 / len(arrays)
+
+
+def estimate_noise(images: ArrayLike | Sequence[ArrayLike], include: ArrayLike | None = None) -> NoiseEstimate:
+    """Estimate the noise's size, and its correlation between neighbours and between channels.
+
+    Objects that stand out and areas that are blank are left out. Texture counts as noise, and the variance is raised by
+    a margin for the estimate's own error, so it errs towards larger p-values.
+
+    Parameters
+    ----------
+    images : array_like, or a list of them
+        The image to be tested, or normal ones like it. What several images of one shape have in common is taken as
+        signal. A last axis of length up to 4 is the channels.
+    include : array_like of bool, optional
+        The pixels to estimate from.
+
+    Examples
+    --------
+    >>> noise = estimate_noise(np.random.default_rng(0).normal(scale=3.0, size=(128, 128)))
+    >>> round(noise.sigma), noise.correlation
+    (3, (0.0, 0.0))
+    """
+    arrays, share = _as_fields(images)
+    rank = arrays[0].ndim - 1
+    reach = [min(_LONGEST_LAG, max(min(array.shape[axis] for array in arrays) // 4, 1)) for axis in range(rank)]
+    sums, count, across = np.zeros(1), 0, np.zeros(1)
+    for array in arrays:
+        field, wanted = array.mean(axis=-1), included(include, array.shape[:-1])
+        keep = _noisy_part(field, np.ones(field.shape, bool) if wanted is None else wanted.reshape(field.shape))
+        if keep.sum() < _FEWEST_PIXELS:
+            continue
+        keep = _plain_part(field, keep)
+        sums, count = sums + _squared_gaps(field, keep, reach), count + int(keep.sum())
+        gaps = np.diff(array, axis=-2)[keep[..., 1:] & keep[..., :-1]]
+        across = across + gaps.T @ gaps
+    if not count or not across.mean() > 0:
+        raise InputError(
+            f"Noise cannot be estimated from fewer than {_FEWEST_PIXELS} pixels that vary. "
+            "Pass a larger image or several, or give sigma= yourself."
+        )
+    lags = np.array(list(itertools.product(*(range(-lag, lag + 1) for lag in reach))), float).T
+    totals, pairs = sums.reshape(2, -1)
+    used = (np.arange(len(pairs)) > len(pairs) // 2) & (pairs > 0.5) & (totals > 1e-12 * totals.max())
+    variance, white, lengths, power, norm = _fit(lags[:, used], totals[used] / pairs[used], pairs[used], count)
+    area = float(_correlation(list(lags), white, lengths, power, norm).sum())
+    margin = math.exp(min(_CAUTION * math.sqrt(2 * area / (count * share)), 0.5))
+    covariance = across / across.mean() * variance / share * margin
+    return NoiseEstimate(covariance, white, lengths, power, norm, least_variance=margin**-2)

@@ -1,0 +1,140 @@
+"""The selection: what the model marked in one image, with all that is needed to test it."""
+
+from __future__ import annotations
+
+import functools
+import numbers
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from kernel_core.errors import InputError, NoRegionError
+from kernel_core.network.graph import Array
+from kernel_core.selective import contrasts, sanity
+from kernel_core.selective.contrasts import Contrast, Mask
+from kernel_core.selective.noise import Noise, noise_model
+from kernel_core.selective.regions import Region
+from kernel_core.selective.selector import Selector
+from kernel_core.validation import real_number, whole_number
+
+_STREAM = 0x646E6E69  # sets the added noise apart from every stream that a user draws or spawns from the same seed
+
+
+@dataclass(frozen=True, eq=False)
+class Selection:
+    """Images are pixels by channels here, and masks are flat.
+
+    ``seen`` is what the model was shown: the image, plus the added noise if ``gamma`` is not zero. ``reference`` and
+    ``reference_seen`` are the same for a reference image, averaged over channels.
+    """
+
+    selector: Selector
+    contrast: Contrast
+    noise: Noise
+    include: Mask | None
+    image: Array
+    seen: Array
+    reference: Array | None
+    reference_seen: Array | None
+    gamma: float
+    seed: int | None
+    target: int | None
+    margins: Array
+    mask: Mask
+    advice: str
+
+    def shaped(self, image: Array) -> Array:
+        """An image of pixels by channels as the user sees it, with no axis for a single channel."""
+        return image.reshape(self.selector.sides if image.shape[1] == 1 else (*self.selector.sides, -1))
+
+    @functools.cached_property
+    def shown(self) -> Array:
+        return self.shaped(self.image)
+
+    def mismatch(self) -> float | None:
+        """The share of pixels that a stand-in marks differently from the real network."""
+        if self.selector.pieces is None:
+            return None
+        real = replace(self.selector, pieces=None).mask(self.seen)
+        return float(np.mean((real != self.mask)[slice(None) if self.include is None else self.include]))
+
+
+def included(include: ArrayLike | None, sides: tuple[int, ...]) -> Mask | None:
+    """The ``include`` argument as a flat mask."""
+    if include is None:
+        return None
+    mask = np.asarray(include)
+    if mask.shape != sides or not (mask.dtype == bool or len(np.unique(mask[mask != 0])) <= 1):
+        raise InputError(f"include must be a boolean mask of shape {sides}; got {mask.dtype} of shape {mask.shape}.")
+    if not mask.any():
+        raise InputError("include leaves out every pixel. It should be True where pixels count.")
+    return mask.reshape(-1) != 0
+
+
+def seed_from(rng: Any) -> int:
+    """A seed that reproduces the call when it is passed as ``rng``."""
+    if isinstance(rng, numbers.Number | str):
+        return whole_number("rng", rng, 0)
+    return int(np.random.default_rng(rng).integers(2**53))
+
+
+def private_stream(seed: int) -> np.random.Generator:
+    return np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(_STREAM,)))
+
+
+def select(
+    model: Any,
+    image: ArrayLike,
+    sigma: Any,
+    covariance: Any,
+    region: Region,
+    contrast: Contrast,
+    include: ArrayLike | None,
+    pieces: int | None,
+    randomize: float | None = None,
+    rng: Any = None,
+) -> Selection:
+    """Check the arguments that describe the data, and run the model."""
+    selector, array = Selector.for_image(model, image, region, pieces)
+    mask = included(include, selector.sides)
+    seen = flat = array.reshape(selector.pixels, -1)
+    noise = noise_model(sigma, covariance, flat, selector.sides, mask)
+    reference_seen = reference = contrasts.baseline(contrast, array, selector.sides)
+    gamma, seed = 0.0, None
+    if randomize is not None:
+        gamma, seed = real_number("randomize", randomize, least=1e-3), seed_from(rng)
+        stream = private_stream(seed)
+        seen = flat + gamma * noise.draw(stream, flat.shape)
+        if reference is not None:
+            reference_seen = reference + gamma * noise.draw(stream, flat.shape).mean(axis=1)
+    else:
+        selector.network()
+    advice = sanity.advice(selector, flat, sigma, mask)
+    target = selector.target(seen)
+    margins = selector.margins(seen, target)
+    if len(margins) > selector.pixels and margins[selector.pixels :].min() <= 0:
+        raise NoRegionError(f"The image is not classified as class {target} alone, so there is nothing to test.")
+    marked = margins[: selector.pixels] > 0
+    if mask is not None:
+        marked &= mask
+    if not marked.any():
+        remedy = advice or "Lower the threshold, or check that the image is scaled as in training."
+        raise NoRegionError(f"The region is empty: no pixel passes {region!r}. {remedy}")
+    return Selection(
+        selector,
+        contrast,
+        noise,
+        mask,
+        flat,
+        seen,
+        reference,
+        reference_seen,
+        gamma,
+        seed,
+        target,
+        margins,
+        marked,
+        advice,
+    )
