@@ -55,14 +55,22 @@ class _Notice(event.Listener):
     """Says once, when a kernel is not in the cache, why the call is slow."""
 
     said = False
+    depth = 0
 
     def on_start(self, happening: event.Event) -> None:
+        self.depth += 1
         if not self.said and happening.data["dispatcher"].py_func.__module__.startswith("kernel_core"):
             self.said = True
             print("dnninf: compiling kernels for this machine; this happens once, in about 20 s.", file=sys.stderr)
 
     def on_end(self, happening: event.Event) -> None:
-        """The end needs no notice."""
+        self.depth -= 1
 
 
-event.register("numba:compile", _Notice())
+_NOTICE = _Notice()
+event.register("numba:compile", _NOTICE)
+
+
+def is_compiling() -> bool:
+    """Whether some thread is compiling a kernel now."""
+    return _NOTICE.depth > 0

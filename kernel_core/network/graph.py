@@ -36,7 +36,7 @@ class Kind(IntEnum):
     MAX = 8  # max(a, option·b); with one input, b is a
     PRODUCT = 9
     SMOOTH = 10  # option is an index into `curves.NAMES`
-    SOFTMAX = 11  # along channels; has no rule, and may only end a network
+    SOFTMAX = 11  # along channels, and its logarithm if option is 1; has no rule, and may only end a network
 
 
 LINEAR = frozenset({Kind.INPUT, Kind.CONV, Kind.BLEND, Kind.GATHER, Kind.CONCAT, Kind.AFFINE, Kind.ADD})

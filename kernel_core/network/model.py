@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy.special import log_softmax
 
 from kernel_core.errors import InputError, LimitError, ModelError
 from kernel_core.network import ops, spatial
@@ -182,12 +183,11 @@ def _evaluator(output: Tensor) -> Callable[[Array], Array]:
     softmax = next((other for other in ancestors(node) if other.kind is Kind.SOFTMAX), None)
     if softmax is None:
         return Program(node).evaluate
-    logits = Program(softmax.inputs[0])
+    logits, logarithm = Program(softmax.inputs[0]), softmax.option
     rest = Program(rewrite(node, lambda old, new: Tensor.input(old.shape).node if old is softmax else new))
 
     def evaluate(image: Array) -> Array:
-        scores = logits.evaluate(image)
-        odds = np.exp(scores - scores.max(axis=-1, keepdims=True))
-        return rest.evaluate(odds / odds.sum(axis=-1, keepdims=True))
+        logs = log_softmax(logits.evaluate(image), axis=-1)
+        return rest.evaluate(logs if logarithm else np.exp(logs))
 
     return evaluate

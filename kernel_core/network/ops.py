@@ -103,7 +103,7 @@ def minimum(a: Value, b: Value) -> Any:
 
 
 def leaky_relu(x: Tensor, slope: ArrayLike = 0.0) -> Tensor:
-    """``x`` where positive and ``slope * x`` elsewhere: ReLU, leaky ReLU, PReLU, or with slope −1 the absolute value."""
+    """``x`` where positive and ``slope * x`` elsewhere: ReLU, leaky ReLU, PReLU, or with slope −1, abs."""
     slope = constant(slope)
     if slope.size == 1 and slope.item() <= 1:
         return _unary(Kind.MAX, x, slope.item())
@@ -128,11 +128,11 @@ def elu(x: Tensor, alpha: float = 1.0) -> Tensor:
     return unit if alpha == 1 else subtract(leaky_relu(unit), multiply(leaky_relu(negative(unit)), alpha))
 
 
-def softmax(x: Tensor, axis: int = -1) -> Tensor:
-    """A softmax, which `Network` accepts only as the last operator."""
+def softmax(x: Tensor, axis: int = -1, log: bool = False) -> Tensor:
+    """A softmax or its logarithm, which `Network` accepts only as the last operator."""
     order = (*(other for other in x.order if other != axis % x.ndim), axis % x.ndim)
     node = stored(x, order)
-    return Tensor(Node(Kind.SOFTMAX, (node,), node.shape), x.shape, order)
+    return Tensor(Node(Kind.SOFTMAX, (node,), node.shape, option=log), x.shape, order)
 
 
 def pad(x: Tensor, widths: Sequence[Sequence[int]], mode: str = "constant", value: float = 0.0) -> Tensor:

@@ -68,11 +68,11 @@ class ComponentResults(Sequence[SelectiveResult]):
         return np.array([result.pvalue for result in self])
 
     @property
-    def adjusted_pvalues(self) -> Array | None:
-        """Holm's adjustment over the blobs, or None where it would not be valid.
+    def family_pvalues(self) -> Array | None:
+        """P-values that may be adjusted for the number of blobs, or None where no adjustment would be valid.
 
-        It needs the number of blobs to be fixed by what is conditioned on: the whole mask, or the randomized image.
-        A carved p-value conditions on its own blob only, so it is first raised to the one that conditions on that image.
+        That needs the number of blobs to be fixed by what is conditioned on: the whole mask, or the randomized image.
+        A carved p-value conditions on its own blob only, so it is first raised to the one given that image.
         """
         if not self.results or not (self[0].randomize or self[0].conditioning == "mask"):
             return None
@@ -80,7 +80,13 @@ class ComponentResults(Sequence[SelectiveResult]):
         if self[0].conditioning != "mask":
             logs = [each.pivot.fission().log_pvalue(each.alternative, each.delta / each.stderr)[1] for each in self]
             pvalues = np.maximum(pvalues, np.exp(logs))
-        return holm(np.concatenate([pvalues, np.ones(self.n_blobs - len(self))]))[: len(self)]
+        return pvalues
+
+    @property
+    def adjusted_pvalues(self) -> Array | None:
+        """Holm's adjustment of `family_pvalues`."""
+        pvalues = self.family_pvalues
+        return None if pvalues is None else holm(np.append(pvalues, np.ones(self.n_blobs - len(self))))[: len(self)]
 
     def to_frame(self) -> pd.DataFrame:
         """A row for each blob: its centre, area, corrected effect with a 95% interval, and p-values."""

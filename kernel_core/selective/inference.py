@@ -26,6 +26,7 @@ from kernel_core.selective.selection import Selection, select
 from kernel_core.validation import one_of, real_number
 
 THRESHOLD, BACKGROUND = Threshold(0.5), Background()
+ALTERNATIVES = ("two-sided", "greater", "less")
 _TIE = 1e-11
 _CHEAP = 4e9
 _OUT_OF_TIME = (
@@ -49,7 +50,7 @@ class Settings:
     time_budget: float
 
     def __post_init__(self) -> None:
-        one_of("alternative", self.alternative, ("two-sided", "greater", "less"))
+        one_of("alternative", self.alternative, ALTERNATIVES)
         real_number("delta", self.delta, least=0)
         if real_number("rtol", self.rtol, least=0) >= 1:
             raise InputError(f"rtol must be below 1; got {self.rtol:g}.")
@@ -151,6 +152,30 @@ def selective_test(
     return result
 
 
+def naive_test(
+    network: Any,
+    image: ArrayLike,
+    *,
+    sigma: ArrayLike | None = None,
+    covariance: Any = None,
+    region: Region = THRESHOLD,
+    contrast: Contrast = BACKGROUND,
+    alternative: str = "two-sided",
+    delta: float = 0.0,
+    include: ArrayLike | None = None,
+    pieces: int | None = None,
+) -> float:
+    """A result's ``naive_pvalue``, for the cost of one forward pass. It is not valid, and is here for comparison."""
+    one_of("alternative", alternative, ALTERNATIVES)
+    selection = select(network, image, sigma, covariance, region, contrast, include, pieces)
+    return _naive(Line(selection, np.flatnonzero(selection.mask)), alternative, real_number("delta", delta, least=0))
+
+
+def _naive(line: Line, alternative: str, delta: float) -> float:
+    above, below = (float(ndtr((delta + sign * line.statistic) / line.stderr)) for sign in (-1, 1))
+    return {"greater": above, "less": below, "two-sided": min(2 * above, 2 * below, 1.0)}[alternative]
+
+
 def _share_decided(result: SelectiveResult) -> float:
     end = abs(result.selection_statistic) + 6 * result.stderr
     return 1 - float(np.diff(np.clip(result.undecided, -end, end)).sum()) / (2 * end)
@@ -216,11 +241,9 @@ def _result(line: Line, pivot: Pivot, settings: Settings, mismatch: float | None
         if settings.conditioning == "activations":
             end = reach(line.selected / line.scale) * line.scale
             truncation = truncation.clip(-end, end)
-    above, below = float(ndtr(delta - pivot.statistic)), float(ndtr(pivot.statistic + delta))
-    naive = {"greater": above, "less": below, "two-sided": min(2 * above, 2 * below, 1.0)}[settings.alternative]
     return SelectiveResult(
         log_pvalue_bounds=pivot.log_pvalue(settings.alternative, delta),
-        naive_pvalue=naive,
+        naive_pvalue=_naive(line, settings.alternative, settings.delta),
         statistic=line.statistic,
         stderr=line.stderr,
         selection_statistic=line.selected,

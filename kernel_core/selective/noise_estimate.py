@@ -97,8 +97,8 @@ class NoiseEstimate:
             mixing = np.abs(mixing).max() * (np.ones((1, 1)) if grey is None else grey)
         if mixing.shape[1] != channels or len(sides) > len(self.lengths):
             raise InputError(
-                f"The noise was estimated on {len(self.lengths)} axes and {mixing.shape[1]} channels, but the image has "
-                f"shape {(*sides, channels)}. Estimate it on images like this one."
+                f"The noise was estimated on {len(self.lengths)} axes and {mixing.shape[1]} channels, but the image "
+                f"has shape {(*sides, channels)}. Estimate it on images like this one."
             )
         noise = Channels(Independent(1.0) if self.white == 1 else _stationary(self, sides), mixing)
         noise.least_variance = self.least_variance
@@ -116,7 +116,7 @@ def _sample(values: Array) -> Array:
 
 
 def _noisy_part(field: Array, keep: Mask) -> Mask:
-    """Leave out what is blank or far quieter than the rest, such as padding or the black around a skull."""
+    """Drop what is blank or far quieter than the rest, such as padding or the black around a skull."""
     roughness = ndimage.uniform_filter(np.abs(ndimage.laplace(field)), 5)
     varies = keep & (ndimage.maximum_filter(field, 3) > ndimage.minimum_filter(field, 3))
     return varies & (roughness > 0.25 * np.quantile(_sample(roughness[varies]), 0.75)) if varies.any() else varies

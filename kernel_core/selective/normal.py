@@ -75,7 +75,7 @@ def _log_weighted(u: float, z: float, edge: float, rate: float) -> float:
 
 @inner
 def _log_bump(z: float, low: float, high: float, edge: float, rate: float) -> float:
-    """log ∫ exp(`_log_weighted`) over [low, high]. The integrand is log-concave: find its top, then go down each side."""
+    """log ∫ exp(`_log_weighted`) over [low, high]. It is log-concave: find its top, then go down each side."""
     if not high > low:
         return -np.inf
     far = abs(z) + abs(edge) + 10.0

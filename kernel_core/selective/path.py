@@ -79,7 +79,8 @@ class HomotopyPath:
         return self.mask ^ (flips % 2 == 1).reshape(self.mask.shape)
 
     def __repr__(self) -> str:
-        return f"HomotopyPath(n_encountered={self.n_encountered}, n_truncation={self.n_truncation}, complete={self.complete})"
+        counts = f"n_encountered={self.n_encountered}, n_truncation={self.n_truncation}"
+        return f"HomotopyPath({counts}, complete={self.complete})"
 
 
 class _Walker:

@@ -41,8 +41,8 @@ class Pivot:
     search : Search or None
         The truncation set, as offsets from V in V's standard deviations. None conditions on V itself: data fission.
     least_variance : float
-        The added noise cancels the selection only if it matches the image's. Where the true variance of T is known
-        only to lie between this and 1, a randomized test takes the less favourable end for each tail.
+        Where the true variance of T is known only to lie between this and 1, each tail takes the less favourable end.
+        A larger variance alone would not be cautious: it over-corrects for selection, and shrinks the other tail.
     """
 
     statistic: float
@@ -59,7 +59,7 @@ class Pivot:
     def log_tails(self, mean: float) -> tuple[Bounds, Bounds]:
         """Bounds on the log probabilities that T is below and above its observed value."""
         tails = self._log_tails(mean, 1.0)
-        if self.gamma and self.least_variance < 1:
+        if self.least_variance < 1:
             (a, b), (c, d) = np.maximum(tails, self._log_tails(mean, self.least_variance)).tolist()
             return (a, b), (c, d)
         return tails

@@ -72,7 +72,7 @@ class Threshold(Region):
     Parameters
     ----------
     threshold : float
-        On the scale of the output: a probability, if the network ends in a sigmoid or a softmax.
+        On the scale of the output: a probability, if the network ends in a sigmoid, a softmax or a log-softmax.
     channel : int, optional
         The output channel, or class. Of a softmax over two classes, the second is the default.
     smooth : float
@@ -104,13 +104,12 @@ class Threshold(Region):
             return ops.subtract(self._smoothed(heads.pick(scores, [channel]), sides), self.threshold)
         curve = curves.SIGMOID if softmax else int(last.option)
         logit = heads.log_odds(logits, channel) if softmax else heads.pick(logits, [channel])
-        probability = self.threshold if curve == curves.SIGMOID else (self.threshold + 1) / 2
-        if not 0 < probability < 1:
-            ends = "0 and 1" if curve == curves.SIGMOID else "-1 and 1"
-            raise InputError(f"The output lies between {ends}, and so must the threshold; got {self.threshold:g}.")
+        least = 0 if curve == curves.SIGMOID else -1
+        if not least < self.threshold < 1:
+            raise InputError(f"For this output the threshold must lie between {least} and 1; got {self.threshold:g}.")
         if self.smooth:
             return ops.subtract(self._smoothed(ops.smooth(logit, curves.NAMES[curve]), sides), self.threshold)
-        level = math.log(probability / (1 - probability)) / (1 if curve == curves.SIGMOID else 2)
+        level = math.atanh(self.threshold) if least else math.log(self.threshold / (1 - self.threshold))
         return spatial.resize(ops.subtract(logit, level), sides)
 
 

@@ -113,7 +113,7 @@ class SelectiveResult:
         It is NaN if the search ran out of time before it could tell.
         """
         safe, bold = self._limit(UPPER, 0.5)
-        if self.randomize and self.pivot.least_variance < 1:
+        if self.pivot.least_variance < 1:
             safe = bold = (safe + self._limit(LOWER, 0.5)[0]) / 2
         return bold * self.stderr if abs(safe - bold) <= 0.01 * (1 + abs(bold)) < math.inf else math.nan
 
@@ -179,5 +179,6 @@ class SelectiveResult:
     def __repr__(self) -> str:
         return (
             f"SelectiveResult(pvalue={self.pvalue:.4g}, naive_pvalue={self.naive_pvalue:.4g}, "
-            f"statistic={self.statistic:.4g}, stderr={self.stderr:.4g}, area={len(self.pixels)}, method={self.method!r})"
+            f"statistic={self.statistic:.4g}, stderr={self.stderr:.4g}, area={len(self.pixels)}, "
+            f"method={self.method!r})"
         )

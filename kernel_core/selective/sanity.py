@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from typing import Any
 
@@ -48,7 +49,7 @@ def _first_gain(network: Network, shape: tuple[int, ...]) -> float:
     """How much a typical unit of the first layer can change when each pixel changes by 1, after any batch norm."""
     gain, mixed = 1.0, False
     nodes = ancestors(network.traced(shape).output.node)
-    for before, node in zip(nodes, nodes[1:], strict=False):
+    for before, node in itertools.pairwise(nodes):
         if node.inputs != (before,) or (node.kind is Kind.CONV and mixed) or node.kind in (Kind.MAX, Kind.SMOOTH):
             break
         if node.kind is Kind.CONV:

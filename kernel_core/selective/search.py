@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import math
 import os
 import time
@@ -58,7 +59,7 @@ class Search:
         """Cut the line at the observed value, and where the null density has become too small to matter as a rule."""
         cuts = sorted({0.0, *(side * end - z for side in (-1, 1) for end in (math.hypot(z, 6.5), reach(z)))})
         edges = [-math.inf, *cuts, math.inf]
-        return cls(np.array([(low, high, FAR) for low, high in zip(edges, edges[1:], strict=False)]), time_budget, line)
+        return cls(np.array([(low, high, FAR) for low, high in itertools.pairwise(edges)]), time_budget, line)
 
     @classmethod
     def known(cls, low: float, high: float, line: Line) -> Search:
@@ -148,7 +149,7 @@ def _share_out(segments: Array, threads: int, z: float, negligible: Array) -> li
     for low, high, state in sorted(floating, key=lambda row: row[0] - row[1]):
         parts = math.ceil((high - low) / fair - 0.3) if high - low > max(fair, 1e-3) else 1
         edges = np.linspace(low, high, parts + 1).tolist()
-        for start, stop in zip(edges, edges[1:], strict=False):
+        for start, stop in itertools.pairwise(edges):
             lightest = loads.index(min(loads))
             shares[lightest].append([start, stop, state])
             loads[lightest] += stop - start

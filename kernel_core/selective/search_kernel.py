@@ -25,7 +25,7 @@ _CHASE_STEPS = 48
 
 
 class Task(NamedTuple):
-    """What must stay as it was observed, and one thread's notes on it. Each array but the first two follows ``watched``."""
+    """The outputs that must keep their signs along a line, and one thread's notes on each of them."""
 
     image: Any
     direction: Any
@@ -79,7 +79,7 @@ def _next_segment(segments: Any, count: int, known: Any, log_tolerance: float) -
     """The undecided segment that most widens the bounds, or −1 once both sides of the observed value are settled."""
     best, best_share = -1, -np.inf
     for side in range(2):
-        inside, undecided, heaviest = known[side], -np.inf, -1
+        inside, undecided, heaviest, adjacent = known[side], -np.inf, -1, -1
         for index in range(count):
             row = segments[index]
             if int(row[LOW] >= 0.0) != side:
@@ -90,8 +90,12 @@ def _next_segment(segments: Any, count: int, known: Any, log_tolerance: float) -
                 undecided = log_add(undecided, row[MASS])
                 if heaviest < 0 or row[MASS] > segments[heaviest, MASS]:
                     heaviest = index
+                if row[LOW] == 0.0 or row[HIGH] == 0.0:
+                    adjacent = index
         if heaviest >= 0 and undecided - inside >= max(log_tolerance, best_share):
             best, best_share = heaviest, undecided - inside
+        elif best < 0:  # however light it is, the observed value's own surroundings are decided
+            best = adjacent
     return best
 
 
@@ -116,7 +120,7 @@ def _witnesses(machine: Machine, task: Task, active: int) -> tuple[int, int]:
 
 @inner
 def _chase(machine: Machine, task: Task, witnesses: Any, start: float, end: float, steps: int) -> tuple[float, int]:
-    """Go from ``start`` towards ``end`` for as long as some witness is proved wrong. Returns how far, and the passes."""
+    """Go from ``start`` towards ``end`` for as long as some witness is proved wrong. Returns the place and passes."""
     centres, slopes, radii = _margins(machine)
     for passes in range(1, steps + 1):
         length = min(task.step[0], abs(end - start))
@@ -185,7 +189,7 @@ def advance(
 ) -> tuple[int, bool]:
     """Decide segments, heaviest first, until the rest is within tolerance, the budget is spent, or the array is full.
 
-    ``known`` is the log mass on each side that is proved inside elsewhere. Segments that are proved outside are dropped.
+    ``known`` is the log mass on each side that is proved inside elsewhere. What is proved outside is dropped.
     Returns the number of segments, and whether the tolerance was met.
     """
     for row in segments[:count]:

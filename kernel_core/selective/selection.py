@@ -109,8 +109,6 @@ def select(
         seen = flat + gamma * noise.draw(stream, flat.shape)
         if reference is not None:
             reference_seen = reference + gamma * noise.draw(stream, flat.shape).mean(axis=1)
-    else:
-        selector.network()
     advice = sanity.advice(selector, flat, sigma, mask)
     target = selector.target(seen)
     margins = selector.margins(seen, target)
