@@ -1,6 +1,6 @@
 """Operators that both formats need, on symbolic tensors and on constants alike.
 
-Constants are folded with NumPy, which is how arithmetic on shapes is done. Whatever can enlarge one checks the size first.
+Constants, shapes among them, are folded with NumPy. Whatever can enlarge one checks the size first.
 """
 
 from __future__ import annotations

@@ -68,8 +68,9 @@ class _ChannelsLast:
         if y.ndim == x.ndim - 1:  # a map whose single channel was squeezed away
             return reshape(y, (*y.shape, 1))
         first = self.output_first
-        if first is None:
-            first = y.shape[1] == 1 if (y.shape[1] == 1) != (y.shape[-1] == 1) else self.input == "first"
+        if first is None:  # as the input's, unless it is plainly a one-channel map of the image
+            sides = x.shape[1:-1]
+            first = {(1, *sides): True, (*sides, 1): False}.get(y.shape[1:], self.input == "first")
         return to_last(y) if first and y.ndim == x.ndim else y
 
 

@@ -156,7 +156,7 @@ class _Writer:
         name = str(entry.get("name") or config.get("name"))
         if not _is_builtin(entry):
             kind = f"custom {kind}"
-        elif kind in keras_ops.WRAPPERS or ("trainable" not in config and not self.keras2):
+        elif kind in keras_ops.WRAPPERS or (f"ops.{kind}" in keras_ops.RULES and "trainable" not in config):
             kind, args, kwargs = keras_ops.unwrap(kind, config, args, kwargs)
             config = {}
         options = {key: value for key, value in config.items() if not _HARMLESS.fullmatch(key)} | kwargs

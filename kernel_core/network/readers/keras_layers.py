@@ -269,8 +269,8 @@ def _random_crop(x: Tensor, *, training: bool, keras2: bool, height: int, width:
 
 
 _NOISE = "Dropout SpatialDropout1D SpatialDropout2D SpatialDropout3D AlphaDropout GaussianDropout GaussianNoise"
-_RANDOM = """Brightness ColorDegeneration ColorJitter Contrast ElasticTransform Erasing Flip GaussianBlur Grayscale Height
-    Hue Invert Perspective Posterization Rotation Saturation Sharpness Shear Translation Width Zoom"""
+_RANDOM = """Brightness ColorDegeneration ColorJitter Contrast ElasticTransform Erasing Flip GaussianBlur Grayscale
+    Height Hue Invert Perspective Posterization Rotation Saturation Sharpness Shear Translation Width Zoom"""
 IDENTITIES: dict[str, Rule] = {
     "Identity": lambda x: x,
     "ActivityRegularization": lambda x, l1=0, l2=0: x,
@@ -299,6 +299,7 @@ RULES: dict[str, Rule] = {
     "Average": _merge(arrays.average),
     "Maximum": _merge(arrays.maximum),
     "Minimum": _merge(arrays.minimum),
+    "CustomScaleLayer": lambda pair, scale: ops.add(pair[0], ops.multiply(pair[1], scale)),  # InceptionResNetV2's
     "Concatenate": _concatenate,
     "Flatten": _flatten,
     "Reshape": lambda x, target_shape: arrays.reshape(x, (1, *target_shape)),

@@ -173,7 +173,6 @@ _NAMES: dict[str, Rule] = {
     "ops.Gelu tf.nn.gelu": activations.gelu,
     "ops.Silu": activations.silu,
     "tf.nn.silu": lambda x, beta=1.0: arrays.multiply(x, activations.sigmoid(arrays.multiply(x, beta))),
-    "ops.Mish": activations.mish,
     "ops.Glu": activations.glu,
     "ops.Softmax": lambda x, axis=-1: activations.softmax(x, range(x.ndim) if axis is None else axis),
     "tf.nn.softmax tf.Softmax": activations.softmax,

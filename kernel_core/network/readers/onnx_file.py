@@ -118,6 +118,8 @@ class _Writer:
                 names.update(zip(node.output, [_lookup(inner, name) for name in function.output], strict=False))
                 continue
             kind = node.op_type if node.domain in _STANDARD else f"{node.domain}.{node.op_type}"
+            if kind == "Where" and self._guards_softplus(args):
+                kind, args = "Identity", args[2:]
             if kind == "If":
                 branches = [attributes.pop(key).g for key in ("then_branch", "else_branch")]
                 args += [self.graph(branch, ChainMap({}, names), given, opsets) for branch in branches]
@@ -127,6 +129,14 @@ class _Writer:
             extras = {"opset": opset, "outputs": len(node.output)}
             ref = self.add(Step(str(node.name or "".join(node.output[:1])), str(kind), args, options, extras))
             names.update({name: Ref(ref.key, index) for index, name in enumerate(node.output) if name})
+
+    def _guards_softplus(self, args: list[Any]) -> bool:
+        """PyTorch writes softplus as ``x if x > 20 else softplus(x)``; in float32 the two are equal there."""
+        test, curve = self.steps[args[0].key], self.steps[args[2].key]
+        if (test.kind, curve.kind) != ("Greater", "Softplus") or not test.args[0] == curve.args[0] == args[1]:
+            return False
+        bound = self.steps[test.args[1].key].options.get("value", 0)
+        return np.size(bound) == 1 and bool(bound >= 20)
 
     def _value(self, attribute: onnx.AttributeProto) -> Any:
         match attribute.type:

@@ -217,6 +217,7 @@ RULES: dict[str, Rule] = {
     "Sigmoid": activations.sigmoid,
     "Tanh": activations.tanh,
     "Erf": activations.erf,
+    "Erfc": lambda x: arrays.add(activations.erf(ops.negative(x)), 1.0),  # not ONNX's, but Keras exports GELU with it
     "Exp": activations.exp,
     "Softplus": activations.softplus,
     "Elu": activations.elu,

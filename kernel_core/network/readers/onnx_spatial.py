@@ -119,7 +119,7 @@ def _source(mode: str, index: np.ndarray, old: int, scale: np.float32, roi: np.n
         case "half_pixel":
             return (index + 0.5) / scale - 0.5
         case "half_pixel_symmetric":
-            return np.float32(old / 2 * (1 - new / (scale * old))) + (index + 0.5) / scale - 0.5
+            return (old / 2 * (1 - new / (scale * old)) + (index.astype(float) + 0.5) / scale - 0.5).astype(np.float32)
         case "pytorch_half_pixel":
             return (index + 0.5) / scale - 0.5 if new > 1 else index
         case "tf_half_pixel_for_nn":
@@ -135,11 +135,12 @@ def _source(mode: str, index: np.ndarray, old: int, scale: np.float32, roi: np.n
     raise Inexact(f"Its coordinate mode, {mode!r:.80}, is not supported.")
 
 
+_TIE = 1e-6  # this close to a half is a half, as in onnxruntime
 _NEAREST = {
     "floor": np.floor,
     "ceil": np.ceil,
-    "round_prefer_floor": lambda place: np.ceil(place - 0.5),
-    "round_prefer_ceil": lambda place: np.floor(place + 0.5),
+    "round_prefer_floor": lambda place: np.ceil(place.astype(float) - 0.5 - _TIE),
+    "round_prefer_ceil": lambda place: np.floor(place.astype(float) + 0.5 + _TIE),
 }
 
 
