@@ -44,7 +44,7 @@ class Basis:
         """Extend the span by these columns, as far as they are new and there is room."""
         new = self.residual(standardized(columns[:, : self.room]))
         variances, directions = np.linalg.eigh(new.T @ new)
-        keep = variances > 1e-9 * len(new)
+        keep = variances > 1e-11 * len(new)
         if keep.any():
             self.vectors = np.hstack(
                 [self.vectors, self.residual(new @ (directions[:, keep] / variances[keep] ** 0.5))]

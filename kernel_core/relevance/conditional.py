@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-import copy
 from collections.abc import Iterator
+from functools import partial
 
 import numpy as np
 import pandas as pd
 from scipy.spatial import KDTree
 
 from .basis import Basis, leading_components, standardized
+from .nuisance import TrendSearch, summarized
 from .rows import Data, as_frame, block, encode, is_numeric, take
 
 _MAX_CONTEXT = 256
@@ -55,7 +56,7 @@ class OtherFeatures:
 
 
 class ConditionalSampler:
-    """Redraws S given Z as its least-squares fit plus the residual of another row.
+    """Redraws S given Z as a flexible least-squares fit plus the residual of another row.
 
     The other row is one with a similar fit, which keeps a spread or a curve that varies with the fit. Text and
     missing cells are copied from it as they are. Numbers stay among the values, or in the range, that were observed.
@@ -73,14 +74,22 @@ class ConditionalSampler:
         matrix, self._origin = encode(self._values)
         self._matrix = matrix
         summary = leading_components(standardized(matrix[:, :: -(-matrix.shape[1] // 1024)]), 10)
-        self.others = OtherFeatures(X, mask)
-        self.context = self.others.context(summary if relevant is None else np.hstack([summary, relevant]))
-        basis = Basis(len(X))
-        basis.add(self.context)
-        self.basis = copy.copy(basis)
-        self._vectors = basis.vectors
-        self.residuals = basis.residual(summary)
+        others = OtherFeatures(X, mask)
+        self._context = others.context(summary if relevant is None else np.hstack([summary, relevant]))
+        self._scan = partial(others.most_correlated, count=8, above=3.0) if others.wide else None
+        self.basis = Basis(len(X))
+        self.basis.add(self._context)
+        linear = self.basis.residual(summary)
+        if linear.std() > 1e-6:
+            self.remove_trends(summarized(linear), leading_components(summary - linear, 3), thorough=True)
+        self._vectors = self.basis.vectors
+        self.residuals = self.basis.residual(summary)
         self.fitted = leading_components(summary - self.residuals, 3)
+
+    def remove_trends(self, targets: np.ndarray, indices: np.ndarray, thorough: bool = False) -> None:
+        """Extend ``basis`` by the functions of Z that explain the targets. Later draws are not affected."""
+        if self._context.size:
+            TrendSearch(self.basis, self._context, indices, self._scan).remove(targets, thorough)
 
     def donors(self, n_draws: int, rng: np.random.Generator) -> np.ndarray:
         """For each draw and row, a row with a similar fit."""

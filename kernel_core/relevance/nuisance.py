@@ -1,24 +1,29 @@
-"""Grow a basis of functions of Z until neither of two targets has a visible trend left in Z.
+"""Grow a basis of functions of Z until some targets have no visible trend left in Z.
 
-The projected covariance is biased by the product of what is left in the two residuals. So a term that explains
-*either* target is removed from both, as in post-double-selection (Belloni, Chernozhukov and Hansen 2014).
+The projected covariance is biased by the product of what is left in two residuals. So a term that explains *either*
+is removed from both, as in post-double-selection (Belloni, Chernozhukov and Hansen 2014).
 """
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 import numpy as np
 from scipy import special
 from scipy.interpolate import BSpline
-from scipy.spatial.distance import cdist
 
 from .basis import Basis, leading_components, standardized
-from .conditional import OtherFeatures
+from .surfaces import local_agreement, stretched, thin_plate
 
 _ROUNDS = 6
 _PER_ROUND = 4
 _FALSE_PICKS = 0.1
 """Expected needless terms per search. One costs a few degrees of freedom; a missed one costs validity."""
-_MAX_KERNEL_COLUMNS = 6
+_JUMP_GAIN = 10
+_SURFACE_COLUMNS = (3, 5, 10)
+_SURFACE_SCORE = 3.0
+_MAX_CENTRES = 300
+_NOTHING = 1e-6
 
 
 def spline(column: np.ndarray, n_knots: int) -> np.ndarray:
@@ -32,100 +37,136 @@ def spline(column: np.ndarray, n_knots: int) -> np.ndarray:
     return BSpline(knots, np.eye(len(knots) - 4), 3)(column)[:, 1:]
 
 
-class _Search:
-    """Looks for curves, steps and interactions in residuals, and adds the terms that remove them."""
+def summarized(columns: np.ndarray) -> np.ndarray:
+    """At most three standardized columns that carry most of these."""
+    return standardized(leading_components(columns - columns.mean(axis=0), 3))
 
-    def __init__(self, basis: Basis, columns: np.ndarray) -> None:
-        self.basis = basis
-        self.columns = columns
-        self._order = np.argsort(columns.T, axis=1)
+
+class TrendSearch:
+    """Looks for curves, jumps and interactions in residuals, and adds to a basis the terms that remove them.
+
+    Parameters
+    ----------
+    basis : Basis
+        It already spans ``context``.
+    context : ndarray
+        The standardized columns of Z, or their summary.
+    indices : ndarray
+        Functions of Z that are likely to matter, such as a learner's predictions.
+    scan : callable, optional
+        For a wide Z, gives the columns outside the context that are correlated with some residuals.
+    """
+
+    def __init__(
+        self,
+        basis: Basis,
+        context: np.ndarray,
+        indices: np.ndarray,
+        scan: Callable[[np.ndarray], np.ndarray] | None,
+    ) -> None:
+        basis.add(indices)
+        self._basis = basis
+        self._scan = scan
+        self._n_context = context.shape[1]
+        self._columns = np.hstack([context, standardized(indices)])
+        self._clipped = self._columns.clip(-4, 4).astype(np.float32)
+        self._order = np.argsort(self._columns.T, axis=1)
         self._knots: dict[int, int] = {}
         self._pairs: set[tuple[int, int]] = set()
-        self._base_knots = round(len(columns) ** 0.25)
-        self._clipped = columns.clip(-4, 4).astype(np.float32)
+        self._base_knots = round(len(context) ** 0.25)
 
-    def curves(self, residual: np.ndarray) -> list[int]:
-        """Add splines of the columns along which the residual's mean varies, finer each time."""
-        ordered = residual[self._order]
+    def remove(self, targets: np.ndarray, thorough: bool) -> None:
+        """Add terms until no standardized target shows a trend.
+
+        A trend too faint to see in either residual can still bias their product. So ``thorough`` goes on, wherever
+        the first target showed any, to finer terms than its noise would justify.
+        """
+        curved = self._basis.residual(targets[:, 0])
+        found: dict[int, np.ndarray] = {}
+        for _ in range(_ROUNDS):
+            room = self._basis.room
+            if self._scan is not None:
+                self._basis.add(self._scan(self._basis.residual(targets)))
+            for target in targets.T:
+                for step in (self._curves, self._interactions):
+                    residual = self._basis.residual(target)
+                    if residual.std() > _NOTHING:
+                        for j in step(residual / residual.std()):
+                            found.setdefault(j, target)
+            if self._basis.room == room:
+                break
+        if thorough:
+            for j in list(found)[:_PER_ROUND]:
+                self._refine(j, found[j])
+        else:
+            curved = self._basis.residual(curved)
+        if curved.std() > _NOTHING:
+            self._surface(curved / curved.std(), list(found), targets[:, 0], _SURFACE_SCORE + (not thorough))
+
+    def _varying(self, values: np.ndarray) -> list[int]:
+        """The few columns along which the mean of some centred values changes most surely."""
+        ordered = values[self._order]
+        squared = ordered**2
         pvalues = np.ones(len(ordered))
-        for n_bins in (5, 3 * self._base_knots, 8 * self._base_knots):
-            edges = np.arange(min(n_bins, len(residual) // 5)) * len(residual) // min(n_bins, len(residual) // 5)
-            sums, squares = (np.add.reduceat(part, edges, axis=1) for part in (ordered, ordered**2))
-            pvalues = np.minimum(pvalues, special.chdtrc(len(edges), (sums**2 / (squares + 1e-12)).sum(axis=1)))
-        chosen = [j for j in np.argsort(pvalues)[:_PER_ROUND] if pvalues[j] < _FALSE_PICKS / len(pvalues)]
+        for n_bins in np.minimum((5, 3 * self._base_knots, 8 * self._base_knots), max(len(values) // 5, 1)):
+            edges = np.arange(n_bins) * len(values) // n_bins
+            sums, squares = (np.add.reduceat(part, edges, axis=1) for part in (ordered, squared))
+            pvalues = np.minimum(pvalues, special.chdtrc(n_bins, (sums**2 / (squares + 1e-12)).sum(axis=1)))
+        return [j for j in np.argsort(pvalues)[:_PER_ROUND].tolist() if pvalues[j] < _FALSE_PICKS / len(pvalues)]
+
+    def _curves(self, residual: np.ndarray) -> list[int]:
+        """Add splines of the columns along which the residual's mean varies."""
+        chosen = self._varying(residual)
         for j in chosen:
-            self._curve(j, residual)
+            self._refine(j, residual)
         return chosen
 
-    def _curve(self, j: int, residual: np.ndarray) -> None:
+    def _refine(self, j: int, target: np.ndarray) -> None:
+        """Add a spline of one column, finer each time, and the jumps that best fit what it leaves."""
         self._knots[j] = min(2 * self._knots[j] + 1, 8 * self._base_knots) if j in self._knots else self._base_knots
-        column, order = self.columns[:, j], self._order[j]
-        self.basis.add(spline(column, self._knots[j]))
-        # Splines cannot follow a jump. The running sum of what they leave peaks at one.
-        for _ in range(2):
-            peak = np.abs(np.cumsum(self.basis.residual(residual)[order])).argmax()
-            self.basis.add(column[:, None] > column[order[peak]])
+        basis, column, order = self._basis, self._columns[:, j], self._order[j]
+        basis.add(spline(column, self._knots[j]))
+        for _ in range(_PER_ROUND):
+            residual = basis.residual(target)
+            # The squared length of each step function after the basis is taken out of it.
+            lengths = np.arange(1, len(column) + 1) - (np.cumsum(basis.vectors[order], axis=0) ** 2).sum(axis=1)
+            gains = np.cumsum(residual[order])[:-1] ** 2 / lengths[:-1].clip(min=0.1) * (np.diff(column[order]) > 0)
+            if gains.max() <= _JUMP_GAIN * residual.var():
+                break
+            basis.add(column[:, None] > column[order[gains.argmax()]])
 
-    def interactions(self, residual: np.ndarray) -> list[int]:
+    def _interactions(self, residual: np.ndarray) -> list[int]:
         """Add the products of pairs of columns, squares included, that are correlated with the residual."""
         weighted = self._clipped * residual[:, None].astype(np.float32)
         moments = weighted.T @ self._clipped
         scores = np.triu(np.abs(moments) / np.sqrt((weighted**2).T @ self._clipped**2 + 1e-12))
-        threshold = -special.ndtri(_FALSE_PICKS / scores.size)
-        found = np.argwhere(scores > threshold)
+        found = np.argwhere(scores > -special.ndtri(_FALSE_PICKS / scores.size))
         found = found[np.argsort(-scores[tuple(found.T)])]
         pairs = [pair for pair in map(tuple, found.tolist()) if pair not in self._pairs][: 2 * _PER_ROUND]
         if not pairs:
             return []
         self._pairs.update(pairs)
-        self.basis.add(np.column_stack([self.columns[:, i] * self.columns[:, j] for i, j in pairs]))
+        self._basis.add(np.column_stack([self._columns[:, i] * self._columns[:, j] for i, j in pairs]))
         for i, j in pairs:
             if i == j and j not in self._knots:
-                self._curve(j, residual)
+                self._refine(j, residual)
         if len(found) > 2:
             # Many pairs suggest a curve along one direction: the principal Hessian direction (Li 1992).
             values, vectors = np.linalg.eigh(moments)
-            self.basis.add(spline(self.columns @ vectors[:, np.abs(values).argmax()], self._base_knots))
+            self._basis.add(spline(self._columns @ vectors[:, np.abs(values).argmax()], self._base_knots))
         return [j for pair in pairs for j in pair]
 
-    def surface(self, active: list[int]) -> None:
-        """Add Gaussian bumps over the few columns that matter, for whatever shape they make together."""
-        points = self._clipped[:, active]
-        centres = points[:: max(len(points) // max(min(len(points) // 6, 250, self.basis.room // 2), 1), 1)]
-        self.basis.add(np.exp(-cdist(points, centres, "sqeuclidean") / (0.5 * len(active))))
-
-
-def remove_trends(
-    basis: Basis, others: OtherFeatures, context: np.ndarray, indices: np.ndarray, targets: tuple[np.ndarray, ...]
-) -> None:
-    """Extend ``basis``, which spans ``context``, by what explains any of the targets.
-
-    Parameters
-    ----------
-    others, context
-        Z, and its columns or their summary.
-    indices : ndarray
-        Functions of Z that are likely to matter, such as a learner's predictions.
-    targets : tuple of ndarray
-    """
-    basis.add(indices)
-    columns = np.hstack([context, standardized(indices)])
-    search = _Search(basis, columns)
-    summaries = [standardized(leading_components(standardized(target), 3)) for target in targets]
-    active: list[list[int]] = [[] for _ in targets]
-    for _ in range(_ROUNDS):
-        room = basis.room
-        if others.wide:
-            basis.add(others.most_correlated(basis.residual(np.hstack(summaries)), 2 * _PER_ROUND, above=3.0))
-        for summary, found in zip(summaries, active, strict=True):
-            for target in summary.T:
-                for step in (search.curves, search.interactions):
-                    residual = basis.residual(target)
-                    if residual.std() > 1e-6:
-                        found += step(residual / residual.std())
-        if basis.room == room:
-            break
-    if all(active):
-        chosen = [j for j in dict.fromkeys(j for found in active for j in found) if j < context.shape[1]]
-        if len(chosen) > 1:
-            search.surface(chosen[:_MAX_KERNEL_COLUMNS])
+    def _surface(self, residual: np.ndarray, found: list[int], target: np.ndarray, threshold: float) -> None:
+        """Add a flexible surface over a few columns, if rows that are close in them have similar residuals."""
+        # An interaction with no trend along any one column, such as z₁z₂z₃, still shows in the residual's spread.
+        spread = self._varying(np.abs(residual) - np.abs(residual).mean())
+        strongest = np.argsort(-np.abs(target @ self._columns)).tolist()
+        ranked = [j for j in dict.fromkeys(found + spread + strongest) if j < self._n_context]
+        if len(ranked) < 2:
+            return
+        candidates = [ranked[:size] for size in sorted({min(size, len(ranked)) for size in _SURFACE_COLUMNS})]
+        scores = [local_agreement(self._clipped[:, chosen], residual) for chosen in candidates]
+        if max(scores) > threshold:
+            best = max(int(np.argmax(scores)), min(1, len(candidates) - 1))
+            points = stretched(self._columns[:, candidates[best]], residual)
+            self._basis.add(thin_plate(points, min(len(points) // 4, _MAX_CENTRES)))

@@ -4,7 +4,7 @@ The fitted model f gives a direction h = f(S, Z) − E[f | Z]. If S does not mov
 uncorrelated with y − E[y | Z]. The test is biased only by the product of the errors in those two conditional means,
 so it stays valid when either is right. Three estimates work together:
 
-- E[f | Z] by averaging f over redrawn S, which is right when S is near linear in Z, whatever the learner;
+- E[f | Z] by averaging f over redrawn S, which is right when the model of S given Z is, whatever the learner;
 - E[y | Z] by the learner refitted without S, which is right when the learner is good;
 - both again by least squares on the inference rows, with terms added for as long as either residual shows a trend.
 """
@@ -14,9 +14,9 @@ from __future__ import annotations
 import numpy as np
 from scipy import special
 
-from .basis import Basis, leading_components
+from .basis import Basis, leading_components, standardized
 from .conditional import ConditionalSampler
-from .nuisance import remove_trends
+from .nuisance import summarized
 from .outcome import Outcome
 from .problem import Fit, Problem
 from .rows import put, take
@@ -47,9 +47,8 @@ def pcm_pvalue(
     basis.add(sampler.residuals[donors[:-1]].mean(axis=0)[:, : len(rows) // 20])
     # The spare draw predicts y from Z. Had it been averaged into the direction, regressing on it would undo that.
     predictions = [leading_components(part - part.mean(axis=0), min(len(rows) // 10, 10)) for part in (g, spare)]
-    indices = np.hstack([*predictions, sampler.fitted])
-    if not mask.all():
-        remove_trends(basis, sampler.others, sampler.context, indices, (direction, y))
+    targets = np.hstack([summarized(standardized(direction)), summarized(standardized(y))])
+    sampler.remove_trends(targets, np.hstack([*predictions, sampler.fitted]))
 
     weights = basis.residual(direction)
     # Rounding error is no direction: S may be an exact function of Z, or f may ignore it.
