@@ -31,11 +31,11 @@ def test_keras_2_13_files_its_weights_differently():
     np.testing.assert_allclose(found, ANSWERS["keras2-nested.keras out"], atol=1e-4)
 
 
-@pytest.mark.parametrize(("name", "needed"), [("keras2-nested.keras", "h5py"), ("torch-unet-dynamo.onnx", "onnx")])
+@pytest.mark.parametrize(("name", "needed"), [("keras2-nested.keras", set()), ("torch-unet-dynamo.onnx", {"onnx"})])
 def test_only_the_library_needed_is_imported(name, needed):
     code = "import sys, kernel_core as kc; kc.load_network(sys.argv[1]); print(*sys.modules)"
     modules = subprocess.run([sys.executable, "-c", code, EXPORTS / name], capture_output=True, text=True, check=True)
-    assert {"h5py", "onnx", "keras", "tensorflow"} & set(modules.stdout.split()) <= {needed}
+    assert {"h5py", "onnx", "keras", "tensorflow"} & set(modules.stdout.split()) == needed
 
 
 @pytest.fixture

@@ -120,6 +120,7 @@ CASES = [
     case("y = Pow (x, p)", p=3.0),
     case("y = BatchNormalization <epsilon=0.1> (x, a, b, m, v)", a=(4,), b=(4,), m=(4,), v=[1.0, 2.0, 0.5, 0.1]),
     case("y = Softmax <axis=1> (x)"),
+    case("y = LogSoftmax <axis=1> (x)"),
     case("f = Flatten (x) y = Softmax (f)", opset=11),
     case("g = GlobalAveragePool (x) y = Softmax (g)", opset=11),
     case("f = Flatten (x) y = Gemm <alpha=0.5, beta=2.0, transB=1> (f, w, b)", w=(3, 280), b=(3,)),
@@ -152,7 +153,7 @@ CASES = [
     case("c = Constant <value_floats=[1.0, 2.0]> () p = ReduceProd (c) y = Add (x, p)"),
     *(
         case(f"k = {name} (c) y = Add (x, k)", c=2.5)
-        for name in "Ceil Floor Cos Sin Log Reciprocal Round Sign Sqrt".split()
+        for name in ("Ceil", "Floor", "Cos", "Sin", "Log", "Reciprocal", "Round", "Sign", "Sqrt")
     ),
     *(
         case(f"k = {name} (a, b) f = Cast <to=1> (k) y = Add (x, f)", a=np.arange(10), b=4)

@@ -79,14 +79,18 @@ def glu(x: Tensor, axis: int = -1) -> Tensor:
     return ops.multiply(value, sigmoid(gate))
 
 
-def softmax(x: Any, axis: Any = -1) -> Any:
+def softmax(x: Any, axis: Any = -1, *, log: bool = False) -> Any:
     axes = arrays.integers(-1 if axis is None else axis)
     if len(axes) != 1:
         raise Inexact("A softmax over several axes is not supported.")
     if isinstance(x, Tensor):
-        return ops.softmax(x, range(x.ndim)[axes[0]])
-    odds = np.exp(x - np.max(x, axes[0], keepdims=True))
-    return odds / odds.sum(axes[0], keepdims=True)
+        return ops.softmax(x, range(x.ndim)[axes[0]], log=log)
+    logs = x - np.logaddexp.reduce(x, axes[0], keepdims=True)
+    return logs if log else np.exp(logs)
+
+
+def log_softmax(x: Any, axis: Any = -1) -> Any:
+    return softmax(x, axis, log=True)
 
 
 BY_NAME: dict[str, Rule] = {
@@ -114,5 +118,6 @@ BY_NAME: dict[str, Rule] = {
     "glu": glu,
     "exponential": exp,
     "softmax": softmax,
+    "log_softmax": log_softmax,
     "softmax_v2": softmax,  # what tf.nn.softmax is saved as
 }

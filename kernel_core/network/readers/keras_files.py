@@ -11,18 +11,16 @@ import re
 import zipfile
 from collections import defaultdict
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from kernel_core.errors import ModelError
 from kernel_core.network.model import Network
-from kernel_core.network.readers import keras_graph, limits
+from kernel_core.network.readers import hdf5, keras_graph, limits
 from kernel_core.network.readers.keras_graph import WEIGHTS, Entry, is_model, layers_of
+from kernel_core.network.readers.keras_layers import PACKAGES
 from kernel_core.network.readers.tracer import REMEDY
-
-if TYPE_CHECKING:
-    from kernel_core.network.readers.hdf5 import Contents
 
 _WEIGHTS_ONLY = (
     "The file holds no description of a model's layers; it may hold weights alone. Build the model in Keras, call "
@@ -33,16 +31,12 @@ _WITH_WEIGHTS = re.compile(r"Dense|.*Conv.*|.*Normalization.*|PReLU")
 
 def from_model(model: Any) -> Network:
     """A Keras 2 or Keras 3 model in memory."""
-    base = next(cls for cls in type(model).__mro__ if cls.__module__.split(".")[0] in keras_graph.PACKAGES)
-    if type(model) is not base:
+    if not _is_builtin(model):
         raise ModelError(f"{type(model).__name__} is a subclassed model, whose layers are joined by code. {REMEDY}")
     try:
         config = json.loads(model.to_json())
     except Exception as error:  # a custom layer's get_config may raise anything
-        layers = _flattened(model)
-        custom = [
-            repr(layer.name) for layer in layers if type(layer).__module__.split(".")[0] not in keras_graph.PACKAGES
-        ]
+        custom = [repr(layer.name) for layer in _flattened(model) if not _is_builtin(layer)]
         culprit = f"Layer {', '.join(custom)} cannot be treated exactly." if custom else f"{error!s:.300}"
         raise ModelError(f"Keras cannot describe this model. {culprit} {REMEDY}") from error
 
@@ -60,6 +54,10 @@ def from_model(model: Any) -> Network:
     return keras_graph.network(config, keras2=hasattr(model, "_self_tracked_trackables"))
 
 
+def _is_builtin(layer: Any) -> bool:
+    return type(layer).__module__.split(".")[0] in PACKAGES
+
+
 def _flattened(model: Any) -> Iterator[Any]:
     for layer in getattr(model, "layers", ()):
         yield layer
@@ -68,8 +66,6 @@ def _flattened(model: Any) -> Iterator[Any]:
 
 def from_zip(data: bytes) -> Network:
     """A .keras file, from Keras 2.13 on."""
-    from kernel_core.network.readers import hdf5
-
     with zipfile.ZipFile(io.BytesIO(data)) as archive:
         names = archive.namelist()
         if any(name.endswith(("data.pkl", "/archive_format")) for name in names):
@@ -109,7 +105,7 @@ def pytorch_error() -> ModelError:
 
 
 def _fill_by_class(
-    model: Entry, path: str, contents: Contents, children: dict[str, set[str]], done: dict[tuple[str, str], Entry]
+    model: Entry, path: str, contents: hdf5.Contents, children: dict[str, set[str]], done: dict[tuple[str, str], Entry]
 ) -> None:
     """In a .keras file a layer's weights are filed under its class and its rank among the layers of that class."""
     # Keras 2.13 calls the folder otherwise, and skips numbers; so only their order is relied on.
@@ -140,8 +136,6 @@ def _fill_by_class(
 
 def from_hdf5(data: bytes) -> Network:
     """A whole model in one HDF5 file, from Keras 2.0 on."""
-    from kernel_core.network.readers import hdf5
-
     contents = hdf5.read(data)
     facts = {key: "".join(texts) for key, texts in contents.groups[""].items()}
     if "model_config" not in facts:

@@ -17,7 +17,6 @@ from kernel_core.network.readers.tracer import REMEDY, Ref, Rule, Step, Tracer, 
 Entry = dict[str, Any]
 """One layer or model as Keras writes it: its class_name, its config and where its inputs come from."""
 WEIGHTS = "weights of this layer"
-PACKAGES = keras_layers.PACKAGES
 _HARMLESS = re.compile(
     r".*_(initializer|regularizer|constraint)|name|trainable|dtype|autocast|batch_input_shape|input_shape|input_dim"
     r"|units|filters|kernel_size|depth_multiplier|rank|lora_rank|lora_alpha|shared_axes|seed"
@@ -37,7 +36,7 @@ _MIXING = (
 
 def _is_builtin(entry: Entry) -> bool:
     """Only .keras files say where a class is from."""
-    return str(entry.get("module", "keras")).split(".")[0] in PACKAGES
+    return str(entry.get("module", "keras")).split(".")[0] in keras_layers.PACKAGES
 
 
 def is_model(entry: Entry) -> bool:

@@ -271,12 +271,9 @@ def _random_crop(x: Tensor, *, training: bool, keras2: bool, height: int, width:
 _NOISE = "Dropout SpatialDropout1D SpatialDropout2D SpatialDropout3D AlphaDropout GaussianDropout GaussianNoise"
 _RANDOM = """Brightness ColorDegeneration ColorJitter Contrast ElasticTransform Erasing Flip GaussianBlur Grayscale
     Height Hue Invert Perspective Posterization Rotation Saturation Sharpness Shear Translation Width Zoom"""
-IDENTITIES: dict[str, Rule] = {
-    "Identity": lambda x: x,
-    "ActivityRegularization": lambda x, l1=0, l2=0: x,
-    **dict.fromkeys(_NOISE.split(), _noise),
-    **dict.fromkeys([f"Random{name}" for name in _RANDOM.split()] + ["RandAugment", "AugMix"], _augmentation),
-}
+IDENTITIES: dict[str, Rule] = {"Identity": lambda x: x, "ActivityRegularization": lambda x, l1=0, l2=0: x}
+IDENTITIES |= dict.fromkeys(_NOISE.split(), _noise)
+IDENTITIES |= dict.fromkeys([f"Random{name}" for name in _RANDOM.split()] + ["RandAugment", "AugMix"], _augmentation)
 RULES: dict[str, Rule] = {
     **IDENTITIES,
     "Outputs": lambda *values: list(values),

@@ -175,6 +175,8 @@ _NAMES: dict[str, Rule] = {
     "tf.nn.silu": lambda x, beta=1.0: arrays.multiply(x, activations.sigmoid(arrays.multiply(x, beta))),
     "ops.Glu": activations.glu,
     "ops.Softmax": lambda x, axis=-1: activations.softmax(x, range(x.ndim) if axis is None else axis),
+    "ops.LogSoftmax": lambda x, axis=-1: activations.log_softmax(x, range(x.ndim) if axis is None else axis),
+    "tf.nn.log_softmax tf.LogSoftmax": activations.log_softmax,
     "tf.nn.softmax tf.Softmax": activations.softmax,
     "ops.Mean tf.math.reduce_mean tf.Mean": _reduction("mean"),
     "ops.Sum tf.math.reduce_sum tf.Sum": _reduction("sum"),

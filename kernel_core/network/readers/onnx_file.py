@@ -72,7 +72,7 @@ def _reads_a_signal(tracer: Tracer) -> bool:
     conv = next((step for step in tracer.steps.values() if step.kind == "Conv" and len(step.refs) > 1), None)
     if conv is None:
         return False
-    kernel = np.shape(tracer.steps[conv.refs[1].key].options.get("value"))
+    kernel = np.shape(tracer.steps[conv.refs[1].key].options.get("value", 0))
     return len(kernel) != 4 or kernel[1] != 1 or conv.options.get("group", 1) != 1
 
 
@@ -108,9 +108,9 @@ class _Writer:
         self.nodes += len(nodes)
         limits.check(self.nodes, limits.MAX_NODES, "nodes")
         for node in nodes:
-            args = [_lookup(names, name) if name else None for name in node.input]
-            attributes = {a.name: given.get(a.ref_attr_name) if a.ref_attr_name else a for a in node.attribute}
-            attributes = {key: value for key, value in attributes.items() if value is not None}
+            args: list[Any] = [_lookup(names, name) if name else None for name in node.input]
+            stated = {a.name: given.get(a.ref_attr_name) if a.ref_attr_name else a for a in node.attribute}
+            attributes = {key: value for key, value in stated.items() if value is not None}
             if function := self.functions.get((node.domain, node.op_type, node.overload)):
                 inner = dict.fromkeys(function.input) | dict(zip(function.input, args, strict=False))
                 defaults = {attribute.name: attribute for attribute in function.attribute_proto}

@@ -109,13 +109,13 @@ def _prelu(x: Tensor, slope: Any, *, opset: int) -> Tensor:
     return activations.leaky_relu(x, arrays.along(slope, [1], x.ndim) if per_channel else slope)
 
 
-def _softmax(x: Any, *, opset: int, axis: int | None = None) -> Any:
+def _softmax(function: Rule, x: Any, *, opset: int, axis: int | None = None) -> Any:
     """Before opset 13 it runs over all axes from ``axis`` on."""
     if opset >= 13:
-        return activations.softmax(x, axis)
+        return function(x, axis)
     shape = shape_of(x)
     axes = range(len(shape))[1 if axis is None else axis :]
-    return activations.softmax(x, [other for other in axes if shape[other] > 1] or axes[-1])
+    return function(x, [other for other in axes if shape[other] > 1] or axes[-1])
 
 
 def _gelu(x: Tensor, *, approximate: str = "none") -> Tensor:
@@ -226,7 +226,8 @@ RULES: dict[str, Rule] = {
     "Gelu": _gelu,
     "Swish": lambda x, alpha=1.0: arrays.multiply(x, activations.sigmoid(arrays.multiply(x, alpha))),
     "Mish": activations.mish,
-    "Softmax": _softmax,
+    "Softmax": functools.partial(_softmax, activations.softmax),
+    "LogSoftmax": functools.partial(_softmax, activations.log_softmax),
     "Reshape": _reshape,
     "Flatten": _flatten,
     "Squeeze": lambda x, axes=None: arrays.squeeze(x, axes),

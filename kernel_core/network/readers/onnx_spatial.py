@@ -136,7 +136,7 @@ def _source(mode: str, index: np.ndarray, old: int, scale: np.float32, roi: np.n
 
 
 _TIE = 1e-6  # this close to a half is a half, as in onnxruntime
-_NEAREST = {
+_NEAREST: dict[str, Rule] = {
     "floor": np.floor,
     "ceil": np.ceil,
     "round_prefer_floor": lambda place: np.ceil(place.astype(float) - 0.5 - _TIE),

@@ -31,7 +31,7 @@ class Inexact(ModelError):
 class Ref:
     """Stands for output number ``index`` of the step called ``key``."""
 
-    key: Hashable
+    key: Any
     index: int = 0
 
 
