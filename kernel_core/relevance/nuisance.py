@@ -20,6 +20,7 @@ _PER_ROUND = 4
 _FALSE_PICKS = 0.1
 """Expected needless terms per search. One costs a few degrees of freedom; a missed one costs validity."""
 _JUMP_GAIN = 10
+_NEARBY = 30
 _SURFACE_COLUMNS = (3, 5, 10)
 _SURFACE_SCORE = 3.0
 _MAX_CENTRES = 300
@@ -70,6 +71,7 @@ class TrendSearch:
         self._n_context = context.shape[1]
         self._columns = np.hstack([context, standardized(indices)])
         self._clipped = self._columns.clip(-4, 4).astype(np.float32)
+        self._pair_norms = (self._clipped**2).T @ self._clipped**2
         self._order = np.argsort(self._columns.T, axis=1)
         self._knots: dict[int, int] = {}
         self._pairs: set[tuple[int, int]] = set()
@@ -111,7 +113,9 @@ class TrendSearch:
         for n_bins in np.minimum((5, 3 * self._base_knots, 8 * self._base_knots), max(len(values) // 5, 1)):
             edges = np.arange(n_bins) * len(values) // n_bins
             sums, squares = (np.add.reduceat(part, edges, axis=1) for part in (ordered, squared))
-            pvalues = np.minimum(pvalues, special.chdtrc(n_bins, (sums**2 / (squares + 1e-12)).sum(axis=1)))
+            # Without the floor, a bin that happens to hold no row of a rare class would look certain.
+            variances = squares.clip(min=squared[0].sum() / n_bins + 1e-12)
+            pvalues = np.minimum(pvalues, special.chdtrc(n_bins, (sums**2 / variances).sum(axis=1)))
         return [j for j in np.argsort(pvalues)[:_PER_ROUND].tolist() if pvalues[j] < _FALSE_PICKS / len(pvalues)]
 
     def _curves(self, residual: np.ndarray) -> list[int]:
@@ -131,15 +135,18 @@ class TrendSearch:
             # The squared length of each step function after the basis is taken out of it.
             lengths = np.arange(1, len(column) + 1) - (np.cumsum(basis.vectors[order], axis=0) ** 2).sum(axis=1)
             gains = np.cumsum(residual[order])[:-1] ** 2 / lengths[:-1].clip(min=0.1) * (np.diff(column[order]) > 0)
-            if gains.max() <= _JUMP_GAIN * residual.var():
+            best = gains.argmax()
+            nearby = residual[order[max(best - _NEARBY, 0) : best + _NEARBY]]
+            if gains[best] <= _JUMP_GAIN * max(residual.var(), (nearby**2).mean()):
                 break
-            basis.add(column[:, None] > column[order[gains.argmax()]])
+            basis.add(column[:, None] > column[order[best]])
 
     def _interactions(self, residual: np.ndarray) -> list[int]:
         """Add the products of pairs of columns, squares included, that are correlated with the residual."""
         weighted = self._clipped * residual[:, None].astype(np.float32)
         moments = weighted.T @ self._clipped
-        scores = np.triu(np.abs(moments) / np.sqrt((weighted**2).T @ self._clipped**2 + 1e-12))
+        variances = ((weighted**2).T @ self._clipped**2).clip(min=self._pair_norms + 1e-12)
+        scores = np.triu(np.abs(moments) / np.sqrt(variances))
         found = np.argwhere(scores > -special.ndtri(_FALSE_PICKS / scores.size))
         found = found[np.argsort(-scores[tuple(found.T)])]
         pairs = [pair for pair in map(tuple, found.tolist()) if pair not in self._pairs][: 2 * _PER_ROUND]
