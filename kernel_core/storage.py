@@ -32,13 +32,16 @@ _MANIFEST = "manifest.json"
 _MAX_MANIFEST_BYTES = 32 * 2**20
 _COLUMN_TYPES = {"object", "str", "string", "category", "boolean", "Int64", "Int32", "Float64", "Float32"}
 
-# The name in a file, and the public package that has the class. Names stay here for good, whatever becomes of the code.
+# The name in a file, and the module that has the class. Files outlive the code: keep every name and field readable.
 _CLASSES = {
     "ComponentResults": "kernel_core",
     "HomotopyPath": "kernel_core",
     "HypothesisResult": "kernel_core.relevance",
     "NoiseEstimate": "kernel_core",
+    "PermutationResult": "kernel_core.selective.permutation",
+    "Pivot": "kernel_core.selective.pivot",
     "RelevanceResult": "kernel_core",
+    "Search": "kernel_core.selective.search",
     "SelectiveResult": "kernel_core",
     "StudyResult": "kernel_core.studies",
 }
@@ -181,13 +184,17 @@ class _Writer:
             return {"dict": [self.encode(list(pair)) for pair in value.items()]}
         kind = type(value).__name__
         if kind in _CLASSES and type(value) is _result_class(kind):
+            if kind == "SelectiveResult" and value.converged:
+                value.to_row()  # extends the search as far as the interval needs, while the network is at hand
             return {kind: {field: self.encode(getattr(value, field)) for field in _saved_fields(value)}}
         pandas = sys.modules.get("pandas")
         if pandas and isinstance(value, pandas.Series):
             return {"series": [self.encode(value.name), self._labels(value.index), self._column(value)]}
         if pandas and isinstance(value, pandas.DataFrame):
             columns = [self._column(column) for _, column in value.items()]
-            return {"table": [self._labels(value.columns), self._labels(value.index), columns]}
+            return {
+                "table": [self._labels(value.columns), self._labels(value.index), columns, self.encode(value.attrs)]
+            }
         raise InputError(
             f"A {kind} cannot be saved. Save results, arrays, tables, numbers and text, in dicts or lists."
         )
@@ -256,7 +263,7 @@ class _Reader:
                     raise ValueError("an array is longer than it declares")
         return self._arrays[index]
 
-    def _pandas(self, kind: str, names: Any, index: Any, values: Any) -> Any:
+    def _pandas(self, kind: str, names: Any, index: Any, values: Any, attrs: Any = ()) -> Any:
         import pandas as pd
 
         if kind == "series":
@@ -264,7 +271,9 @@ class _Reader:
         limits.check("MAX_COLUMNS", len(values), self._name)
         rows = self._labels(*index)
         columns = {position: self._column(column).set_axis(rows) for position, column in enumerate(values)}
-        return pd.DataFrame(columns, index=rows).set_axis(self._labels(*names), axis=1)
+        table = pd.DataFrame(columns, index=rows).set_axis(self._labels(*names), axis=1)
+        table.attrs = self.decode(attrs)
+        return table
 
     def _labels(self, names: Any, levels: Any, counts: bool) -> Any:
         import pandas as pd

@@ -18,6 +18,7 @@ from . import limits
 # Missing in any column. "None", "-" and "Na" can be labels, so those are missing only among numbers.
 _MISSING = ["", "NA", "N/A", "n/a", "NaN", "nan", "NULL", "null", "<NA>", "#N/A", "?", r"\N"]
 _MISSING_NUMBER = r"(?i)^([-–—.?]*|n[./]?[ad]\.?|-?nan|<na>|null|none|nil|missing|unknown|\\n|#[\pL/0]+[!?]|#n/?[av])$"
+_USUAL_DECIMAL = r"^-?\d+\.(\d\d?|\d{4,})$"  # most of a large table, and never a number with a thousands separator
 _UNIT = r"^([-+]?)[$€£¥] ?| ?[$€£¥%]$"
 _NEGATIVE = r"^\(([^()]*\d[^()]*)\)$|^(\d[\d.,]*)-$"  # as accountants write them
 _IDENTIFIER = r"^(0\d+|\d{17,})$"  # digits that a float would not give back
@@ -65,11 +66,8 @@ class Cells:
 
         texts = _respelled(found.dictionary, lambda text: unicodedata.normalize("NFC", text).replace("\xa0", " "))
         texts = pc.utf8_trim_whitespace(pc.utf8_trim(texts, "\0\x1a\ufeff\u200b"))
-        plain = _respelled(texts, lambda text: unicodedata.normalize("NFKC", text).replace("−", "-").replace("’", "'"))
-        plain = pc.replace_substring_regex(pc.replace_substring_regex(plain, _NEGATIVE, r"-\1\2"), _UNIT, r"\1")
-        point, comma = _values(plain, ".", ","), _values(plain, ",", ".")
-        blank, number = _flags(pc.equal(texts, "")), ~(np.isnan(point) & np.isnan(comma))
-        word = ~number & ~_flags(pc.match_substring_regex(texts, _MISSING_NUMBER))
+        blank, (point, comma, word) = _flags(pc.equal(texts, "")), _meanings(texts)
+        number = ~(np.isnan(point) & np.isnan(comma))
         kept = ~blank[codes].all(axis=1)
         return cls(codes[kept], lengths[kept], written[kept] + 1, texts, point, comma, blank, number, word)
 
@@ -149,6 +147,20 @@ def _respelled(texts: pa.Array, spell: Callable[[str], str]) -> pa.Array:
     special = pc.invert(pc.string_is_ascii(texts))
     changed = pa.array(map(spell, texts.filter(special).to_pylist()), texts.type)
     return pc.replace_with_mask(texts, special, changed) if len(changed) else texts
+
+
+def _meanings(texts: pa.Array) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Return each text's value with a decimal point and with a decimal comma, and whether it is a word."""
+    point, comma, word = np.full(len(texts), np.nan), np.full(len(texts), np.nan), np.zeros(len(texts), bool)
+    usual = _flags(pc.match_substring_regex(texts, _USUAL_DECIMAL))
+    point[usual] = texts.filter(usual).cast(pa.float64()).to_numpy()
+
+    rest = texts.filter(~usual)
+    plain = _respelled(rest, lambda text: unicodedata.normalize("NFKC", text).replace("−", "-").replace("’", "'"))
+    plain = pc.replace_substring_regex(pc.replace_substring_regex(plain, _NEGATIVE, r"-\1\2"), _UNIT, r"\1")
+    point[~usual], comma[~usual] = _values(plain, ".", ","), _values(plain, ",", ".")
+    word[~usual] = ~_flags(pc.match_substring_regex(rest, _MISSING_NUMBER))
+    return point, comma, word & np.isnan(point) & np.isnan(comma)
 
 
 def _values(texts: pa.Array, mark: str, grouping: str) -> np.ndarray:

@@ -119,7 +119,9 @@ def _picture(data: bytes, name: str) -> np.ndarray:
     if picture.format != "MPO" and getattr(picture, "is_animated", False):  # a camera's MPO is a JPEG with previews
         raise InputError(f"{name} is an animation. Save the frame that you want as PNG, or all of them as TIFF.")
 
-    if picture.format == "PNG" and data[24] == 16:  # Pillow keeps only 8 bits of 16-bit colour
+    if picture.mode == "I;16" and not picture.has_transparency_data:
+        image = np.asarray(picture)
+    elif picture.format == "PNG" and data[24] == 16:  # Pillow keeps only 8 bits of 16-bit colour
         import imagecodecs
 
         image = imagecodecs.png_decode(data)

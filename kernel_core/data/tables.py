@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import csv
 import datetime
+import encodings
 import gzip
 import io
 import itertools
@@ -25,7 +26,7 @@ from .sources import GZIP_MAGIC, ZIP_MAGIC, Source, open_zip, parsing, read_byte
 
 _OLD_EXCEL_MAGIC = b"\xd0\xcf\x11\xe0"
 _EXCEL_ROWS = 2**20
-_ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252"]
+_BINARY = re.compile(r"[\x00-\x08\x0e-\x1a]")
 _SEPARATORS = "\t;|,"  # in order of preference, since text and numbers often hold commas
 _NUMBER = re.compile(r"\s*[-+]?(\d+([.,]\d{3})*([.,]\d*)?|[.,]\d+)([eE][-+]?\d+)?\s*")
 _SAMPLE_ROWS, _SAMPLE_CHARACTERS = 100, 2**21
@@ -71,12 +72,15 @@ def read_table(
         raise InputError(f"decimal must be '.', ',' or None, got {decimal!r}.")
     if separator is not None and (not isinstance(separator, str) or len(separator) != 1):
         raise InputError(f"separator must be one character, got {separator!r}.")
+    if encoding is not None and not encodings.search_function(encoding.lower()):
+        raise InputError(f"encoding must be one that Python knows, such as 'cp1251'; got {encoding!r}.")
     data, name = read_bytes(source)
     notes: list[str] = []
     with parsing(name, "a table"):
         if data.startswith(GZIP_MAGIC):
-            data = gzip.GzipFile(fileobj=io.BytesIO(data)).read(limits.MAX_FILE_BYTES + 1)
-            limits.check("MAX_FILE_BYTES", len(data), name)
+            size = gzip.GzipFile(fileobj=io.BytesIO(data)).seek(limits.MAX_FILE_BYTES + 1)  # stops at the end
+            limits.check("MAX_FILE_BYTES", size, name)
+            data = gzip.decompress(data)
         if data.startswith(b"PAR1") and b"\0" in data:
             return _parquet(data, name)
         if data.startswith(_OLD_EXCEL_MAGIC):
@@ -98,17 +102,17 @@ def read_table(
 
 
 def _text(data: bytes, name: str, encoding: str | None) -> str:
-    import charset_normalizer
+    from bs4 import UnicodeDammit
 
-    if encoding is not None:
-        return data.decode(encoding).removeprefix("\ufeff")
-    match = charset_normalizer.from_bytes(data, cp_isolation=_ENCODINGS, preemptive_behaviour=False).best()
-    if match is None:
+    # A byte-order mark decides, and then the first of these that fits; a statistical guess misreads short UTF-8 files.
+    decoded = UnicodeDammit(data, [encoding] if encoding else [], user_encodings=["utf-8", "windows-1252"])
+    text = decoded.unicode_markup or ""
+    if decoded.contains_replacement_characters or len(_BINARY.findall(text[:4096])) > 1 + len(text[:4096]) / 40:
         raise InputError(
-            f"{name} is not an Excel or Parquet table, nor text in UTF-8, UTF-16 or Western Windows encoding. "
+            f"{name} is not an Excel or Parquet table, nor text in a usual encoding. "
             "Save it as 'CSV UTF-8', or give encoding=."
         )
-    return str(match)
+    return text
 
 
 def _separator(text: str) -> str:

@@ -32,6 +32,7 @@ def batch_test(
     images: Any,
     *,
     components: bool = False,
+    intervals: bool = False,
     n_jobs: int | None = None,
     rng: np.random.Generator | int | None = None,
     progress: ProgressOption = None,
@@ -46,6 +47,8 @@ def batch_test(
         An array is a stack along its first axis; a dict names its images. A folder is read one image at a time.
     components : bool
         Give each blob a row, through `component_tests`.
+    intervals : bool
+        Add the corrected effect and its 95% interval, which take several times as long as the p-value.
     n_jobs : int, optional
         Worker processes, as in joblib.
     rng : int or Generator, optional
@@ -70,8 +73,10 @@ def batch_test(
     >>> batch_test(kc.data.example_network("paper"), images, sigma=1.0)["status"].tolist()
     ['tested', 'no region', 'failed']
     """
+    if "at" in options:
+        raise InputError("at picks one blob of one image. Leave it out, or call component_tests.")
     check_options(kc.component_tests if components else kc.selective_test, options)
-    task = _Tester(loaded(network), components, options, root_seed(rng))
+    task = _Tester(loaded(network), bool(components), bool(intervals), options, root_seed(rng))
     rows: list[dict[str, Any]] = []
     done = 0
     with (
@@ -125,6 +130,7 @@ def _or_error(read: Any) -> bytes | InputError:
 class _Tester:
     network: Any
     components: bool
+    intervals: bool
     options: dict[str, Any]
     seed: int
 
@@ -144,30 +150,38 @@ class _Tester:
             status = "no region" if isinstance(error, NoRegionError) else "failed"
             return [{"image": name, "status": status, "reason": str(error)}]
 
-    def _test(self, name: Any, image: np.ndarray) -> Iterator[dict[str, Any]]:
+    def _test(self, name: Any, image: np.ndarray) -> list[dict[str, Any]]:
         rng = stream(self.seed, *str(name).encode(errors="backslashreplace"))
-        options = options_for(image, self.options) | {"rng": rng, "progress": False}
+        options: dict[str, Any] = options_for(image, self.options) | {"rng": rng, "progress": False}
         if not self.components:
-            yield _row(kc.selective_test(self.network, image, **options))
-            return
-        results = kc.component_tests(self.network, image, **options)
-        if not len(results):
-            raise NoRegionError("No blob is as large as min_area.")
-        for number, result in enumerate(results, 1):
-            centre = tuple(np.argwhere(result.mask).mean(axis=0).round(1).tolist())
-            yield {"component": number, "centre": centre, **_row(result)}
+            result = kc.selective_test(self.network, image, **options)
+            return [self._row(result) | {"family": result.pvalue}]
+        blobs = kc.component_tests(self.network, image, **options)
+        family = blobs.family_pvalues
+        return [
+            {
+                "blob": number,
+                "centre": tuple(np.mean(np.unravel_index(blob.pixels, blob.shape), axis=1).round(1).tolist()),
+                "family": np.nan if family is None else family[number],
+                **self._row(blob),
+            }
+            for number, blob in enumerate(blobs)
+        ]
+
+    def _row(self, result: kc.SelectiveResult) -> dict[str, Any]:
+        row = {"area": len(result.pixels), "reason": result.advice} | {name: getattr(result, name) for name in _FIELDS}
+        return row | result.to_row() if self.intervals else row
 
     def table(self, rows: list[dict[str, Any]], untested: int = 0) -> pd.DataFrame:
         """Images that were not reached count in the adjustments, so that stopping early gains nothing."""
         from scipy.stats import false_discovery_control
 
-        blob = ["component", "centre"] if self.components else []
-        table = pd.DataFrame(rows, columns=["image", *blob, "status", "area", *_FIELDS, "reason"])
+        blob, effect = ["blob", "centre"] * self.components, ["effect", "ci_low", "ci_high"] * self.intervals
+        table = pd.DataFrame(rows, columns=["image", *blob, "status", "area", *effect, *_FIELDS, "family", "reason"])
         table = table.astype({"area": "Int64", "converged": "boolean", **dict.fromkeys(blob[:1], "Int64")})
-        one_by_one = self.options.get("conditioning", "component") == "component" and not self.options.get("randomize")
-        if not (self.components and (one_by_one or untested)):
-            tested = (table["status"] == "tested").to_numpy()
-            family = np.concatenate([table["pvalue"][tested].to_numpy(float), np.ones(untested)])
+        tested = (table["status"] == "tested").to_numpy()
+        family = np.append(table.pop("family").to_numpy(float)[tested], np.ones(untested))
+        if not (self.components and (untested or np.isnan(family).any())):
             shared = self.components or isinstance(self.options.get("contrast"), kc.Reference)
             fdr = false_discovery_control(family, method="by" if shared else "bh")
             for column, adjusted in (("fdr_pvalue", fdr), ("holm_pvalue", holm(family))):
@@ -176,11 +190,3 @@ class _Tester:
                 table.insert(table.columns.get_loc("pvalue") + 1, column, values)
         table.attrs["seed"] = self.seed
         return table
-
-
-def _row(result: Any) -> dict[str, Any]:
-    return {
-        "area": int(result.mask.sum()),
-        **{field: getattr(result, field) for field in _FIELDS},
-        "reason": result.advice,
-    }

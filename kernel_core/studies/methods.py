@@ -13,6 +13,7 @@ import numpy as np
 import kernel_core as kc
 
 from ..errors import InputError
+from ..selective.inference import naive_test
 from ..validation import one_of
 
 _METHODS = ("naive", "selective", "over-conditioned", "randomized", "permutation")
@@ -50,13 +51,12 @@ def image_tests(
         raise InputError("randomize is for the method 'randomized'. Add that to methods, or leave randomize out.")
     check_options(kc.selective_test, options)
     network, gamma = loaded(network), options.pop("randomize", None) or _DEFAULT_RANDOMIZE
-    permuting = {key: options[key] for key in inspect.signature(kc.pixel_permutation_test).parameters if key in options}
     settings = {
-        "naive": options,
+        "naive": _taken_by(naive_test, options),
         "selective": options,
         "over-conditioned": options | {"conditioning": "activations"},
         "randomized": options | {"randomize": gamma},
-        "permutation": permuting | {"n_resamples": n_resamples},
+        "permutation": _taken_by(kc.pixel_permutation_test, options) | {"n_resamples": n_resamples},
     }
     return {method: _ImageTest(network, method, settings[method]) for method in methods}
 
@@ -68,10 +68,15 @@ class _ImageTest:
     options: dict[str, Any]
 
     def __call__(self, image: np.ndarray, rng: np.random.Generator) -> float:
-        if self.method == "permutation":
-            return kc.pixel_permutation_test(self.network, image, rng=rng, **self.options).pvalue
-        result = kc.selective_test(self.network, image, rng=rng, progress=False, **options_for(image, self.options))
-        return result.naive_pvalue if self.method == "naive" else result.pvalue
+        options = options_for(image, self.options)
+        if self.method == "naive":
+            return naive_test(self.network, image, **options)
+        test: Any = kc.pixel_permutation_test if self.method == "permutation" else kc.selective_test
+        return test(self.network, image, rng=rng, progress=False, **options).pvalue
+
+
+def _taken_by(test: Callable[..., Any], options: dict[str, Any]) -> dict[str, Any]:
+    return {name: options[name] for name in inspect.signature(test).parameters if name in options}
 
 
 class Relevance:
