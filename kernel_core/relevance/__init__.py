@@ -1,5 +1,11 @@
 """Tests of whether features, chosen beforehand, help a learner to predict an outcome."""
 
+from .baselines.crt import conditional_randomization_test
+from .baselines.holdout_permutation import holdout_permutation_test
+from .baselines.hrt import holdout_randomization_test
+from .baselines.likelihood_ratio import likelihood_ratio_test
+from .baselines.loco import loco_test
+from .baselines.permutation import permutation_test
 from .combining import combine_pvalues
 from .features import grid, rectangle
 from .inference import relevance_test
@@ -14,8 +20,14 @@ __all__ = [
     "RelevanceResult",
     "RelevanceSession",
     "combine_pvalues",
+    "conditional_randomization_test",
     "grid",
+    "holdout_permutation_test",
+    "holdout_randomization_test",
+    "likelihood_ratio_test",
+    "loco_test",
     "log_ratio_sizes",
+    "permutation_test",
     "ready_made_learner",
     "rectangle",
     "relevance_test",

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import math
+import operator
 import time
 from collections.abc import Callable, Mapping
 from functools import cached_property
@@ -112,6 +113,9 @@ class Trainer:
                 logs["val_loss"] = validate(X, y, rows[n_train:], batch)
             for callback in options["callbacks"]:
                 callback.on_epoch_end(epoch, logs)
+                if getattr(callback, "monitor_op", None) is keras.ops.less:
+                    # Comparing two floats through TensorFlow costs as much as a small epoch.
+                    callback.monitor_op = operator.lt
             if model.stop_training:
                 break
         model.optimizer.finalize_variable_values(model.trainable_weights)

@@ -39,11 +39,18 @@ class Settings:
         return self.ratio == "adaptive" or (self.method == "one-split" and self.perturbation == "adaptive")
 
 
+def check_ratio(ratio: float | str, names: tuple[str, ...]) -> float | str:
+    """A share of the rows, or one of these names."""
+    if not (0 < float(ratio) < 1 if isinstance(ratio, Real) else ratio in names):
+        allowed = "".join(f"{name!r}, " for name in names) + ("or " if names else "")
+        raise InputError(f"ratio must be {allowed}a share between 0 and 1; got {ratio!r}.")
+    return ratio
+
+
 def check_settings(method: str, n_splits: int, combine: str, ratio: float | str, perturbation: float | str) -> Settings:
     """Check the arguments, and settle what "auto" means."""
     one_of("method", method, list(NULLS))
-    if not (0 < float(ratio) < 1 if isinstance(ratio, Real) else ratio in ("auto", "log-ratio", "adaptive")):
-        raise InputError(f"ratio must be 'auto', 'log-ratio', 'adaptive' or a share between 0 and 1; got {ratio!r}.")
+    check_ratio(ratio, ("auto", "log-ratio", "adaptive"))
     if not (0 <= float(perturbation) < np.inf if isinstance(perturbation, Real) else perturbation == "adaptive"):
         raise InputError(f"perturbation must be 'adaptive' or a number of at least 0; got {perturbation!r}.")
     if method == "pcm" and ratio in ("auto", "adaptive"):

@@ -11,3 +11,5 @@ from .record import read_record as read_record
 from .result import StudyResult as StudyResult
 from .run import run_study as run_study
 from .simulated import Images as Images
+from .slides_data import LinearExample as LinearExample
+from .slides_data import NetworkExample as NetworkExample

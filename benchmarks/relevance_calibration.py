@@ -1,0 +1,258 @@
+"""How often each relevance test rejects a true null, over data and learners chosen to make it fail.
+
+python benchmarks/relevance_calibration.py [grid] [stress] [adaptive] [--runs N] [--only TEXT]
+
+It goes on from the runs in results/relevance_calibration.json; delete that file to start afresh.
+"""
+
+from __future__ import annotations
+
+import argparse
+import warnings
+import zlib
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache, partial
+from typing import Any
+
+import numpy as np
+from relevance_common import first_and_combined, rate, read, split_pvalues, table, tally
+from scipy.ndimage import gaussian_filter
+from scipy.special import expit
+from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
+from sklearn.linear_model import LogisticRegression, Ridge
+from sklearn.neighbors import KNeighborsRegressor
+
+import kernel_core as kc
+from kernel_core.relevance.features import resolve_features
+from kernel_core.relevance.learners import as_learner
+from kernel_core.relevance.problem import prepare
+
+NAME = "relevance_calibration"
+TESTS = {"pcm": ("pcm", None), "one-split": ("one-split", 1.0), "two-split": ("two-split", None)}
+POWER_RUNS = 50
+
+
+@dataclass
+class Sample:
+    X: np.ndarray
+    y: np.ndarray
+    features: dict[str, Any]
+    groups: np.ndarray | None = None
+
+
+def copies(rng: np.random.Generator, n: int, r: float, signal: str, noise: str) -> Sample:
+    """Column 0 drives y, columns 1 to 5 are null copies of it, column 6 is weak, and 7 to 9 are noise."""
+    X = rng.normal(size=(n, 10))
+    X[:, 1:6] = r * X[:, :1] + np.sqrt(1 - r**2) * X[:, 1:6]
+    mean = 2 * X[:, 0] if signal == "linear" else 2 * np.sin(1.5 * X[:, 0]) + 0.7 * X[:, 0] ** 2
+    weak = X[:, 6] / np.sqrt(n)
+    if noise == "classes":
+        y = rng.uniform(size=n) < expit(mean + 25 * weak - 3.7)  # About one row in ten.
+    else:
+        y = mean + 8 * weak + rng.normal(size=n) * (1 if noise == "equal" else 0.2 + np.abs(X[:, 1]))
+    return Sample(X, y, {"null": np.s_[1:6], "weak": [6]})
+
+
+def images(rng: np.random.Generator, n: int) -> Sample:
+    """Smooth 8×8 images. The class follows one patch; the null patch touches it, and is correlated with it."""
+    X = gaussian_filter(rng.normal(size=(n, 8, 8)), (0, 1, 1), mode="wrap") * 3.5 + 0.2 * rng.normal(size=(n, 8, 8))
+    y = rng.uniform(size=n) < expit(3 * X[:, 2:6, 1:4].mean(axis=(1, 2)))
+    return Sample(X, y, {"null": np.s_[2:6, 4:7], "weak": np.s_[2:6, 1:3]})
+
+
+def confounded(rng: np.random.Generator, n: int, shape: Callable[[np.ndarray], np.ndarray]) -> Sample:
+    """The null feature and y are the same function of the others, plus independent noise."""
+    X = rng.normal(size=(n, 8))
+    common = shape(X[:, 1:])
+    X[:, 0] = common + 0.5 * X[:, 0]
+    return Sample(X, common + rng.normal(size=n), {"null": [0]})
+
+
+def heavy_tails(rng: np.random.Generator, n: int) -> Sample:
+    X = rng.lognormal(size=(n, 6))
+    X[:, 1] = X[:, 0] * rng.lognormal(0, 0.4, n)
+    return Sample(X, np.sqrt(X[:, 0]) + rng.lognormal(size=n) - np.exp(0.5), {"null": [1]})
+
+
+def wide(rng: np.random.Generator, n: int) -> Sample:
+    X = rng.normal(size=(n, 3)) @ rng.normal(size=(3, 400)) * 0.5 + rng.normal(size=(n, 400))
+    X[:, 0] = X[:, 1] + 0.4 * rng.normal(size=n)
+    return Sample(X, X[:, 1] + X[:, 2:].sum(axis=1) / 20 + rng.normal(size=n), {"null": [0]})
+
+
+def patients(rng: np.random.Generator, n_groups: int, size: int) -> Sample:
+    """Each patient has features and an outcome of their own, which a learner can memorize."""
+    groups = np.repeat(np.arange(n_groups), size)
+    X = rng.normal(size=(n_groups, 5))[groups] + 0.3 * rng.normal(size=(len(groups), 5))
+    return Sample(
+        X, X[:, 4] + rng.normal(size=n_groups)[groups] + 0.5 * rng.normal(size=len(X)), {"null": [0, 1]}, groups
+    )
+
+
+def digits(rng: np.random.Generator, n: int) -> Sample:
+    """Real digits, with a made-up class that follows the ink just above the null region."""
+    X = _mnist()[rng.choice(14251, n, replace=False)] / np.float32(255)
+    ink = X[:, 8:14, 8:20].mean(axis=(1, 2))
+    return Sample(X, rng.uniform(size=n) < expit(3 * (ink - 0.35) / 0.1), {"null": np.s_[14:20, 8:20]})
+
+
+@cache
+def _mnist() -> np.ndarray:
+    return kc.data.mnist_7_9().images
+
+
+@cache
+def learner(kind: str, classes: bool) -> tuple[Any, dict[str, Any]]:
+    if kind == "ridge":
+        return (LogisticRegression(max_iter=300) if classes else Ridge()), {}
+    if kind == "neighbours":
+        return KNeighborsRegressor(), {}
+    if kind == "trees":
+        boosted = HistGradientBoostingClassifier if classes else HistGradientBoostingRegressor
+        return boosted(max_iter=10, max_depth=2, learning_rate=0.15, max_bins=32), {}
+    import keras
+
+    layers = keras.layers
+    if "MLP" in kind:
+        body = [keras.Input((10,)), layers.Dense(32, "relu")]
+    else:
+        body = [keras.Input((8, 8, 1)), layers.Conv2D(4, 3, activation="relu"), layers.MaxPooling2D(), layers.Flatten()]
+    model = keras.Sequential([*body, layers.Dense(1, "sigmoid" if classes else None)])
+    step, epochs = {"MLP": (5e-3, 10), "underfitted MLP": (1e-3, 5), "CNN": (2e-2, 10)}[kind]
+    model.compile(keras.optimizers.Adam(step), "binary_crossentropy" if classes else "mse")
+    # Wrapped once, so that every data set reuses one trace.
+    return as_learner(model, False), {"epochs": epochs, "batch_size": 64}
+
+
+def _cell(kind: str, n: int, r: float, signal: str, noise: str) -> tuple[str, tuple[str, Any]]:
+    outcome = "imbalanced classes" if noise == "classes" else f"{noise} noise"
+    return f"{kind}, N = {n}, r = {r}, {signal}, {outcome}", (
+        kind,
+        partial(copies, n=n, r=r, signal=signal, noise=noise),
+    )
+
+
+GRID = dict(
+    [
+        _cell("ridge", 300, 0, "linear", "equal"),
+        _cell("ridge", 300, 0.95, "curved", "unequal"),
+        _cell("ridge", 2000, 0.9, "curved", "equal"),
+        _cell("ridge", 2000, 0.95, "linear", "unequal"),
+        _cell("ridge", 300, 0.9, "linear", "classes"),
+        _cell("ridge", 2000, 0.95, "curved", "classes"),
+        _cell("trees", 300, 0, "curved", "unequal"),
+        _cell("trees", 300, 0.9, "curved", "equal"),
+        _cell("trees", 2000, 0.9, "curved", "equal"),
+        _cell("trees", 2000, 0.95, "linear", "unequal"),
+        _cell("trees", 300, 0.95, "curved", "classes"),
+        _cell("trees", 2000, 0.9, "linear", "classes"),
+        _cell("MLP", 300, 0.9, "linear", "unequal"),
+        _cell("MLP", 2000, 0.95, "curved", "equal"),
+        _cell("MLP", 300, 0, "curved", "classes"),
+        ("CNN, N = 300, smooth 8×8 images, classes", ("CNN", partial(images, n=300))),
+    ]
+)
+STRESS = {
+    "ridge, N = 1000, both follow z²": ("ridge", partial(confounded, n=1000, shape=lambda z: z[:, 0] ** 2)),
+    "ridge, N = 300, both follow sin 3z": (
+        "ridge",
+        partial(confounded, n=300, shape=lambda z: 2 * np.sin(3 * z[:, 0])),
+    ),
+    "ridge, N = 2000, both follow a step": (
+        "ridge",
+        partial(confounded, n=2000, shape=lambda z: 3.0 * (z[:, 0] > 0.3)),
+    ),
+    "ridge, N = 1000, both follow tanh z₁z₂": (
+        "ridge",
+        partial(confounded, n=1000, shape=lambda z: 2 * np.tanh(z[:, 0] * z[:, 1])),
+    ),
+    "ridge, N = 1000, both follow sin(z₁ + z₂ + z₃)": (
+        "ridge",
+        partial(confounded, n=1000, shape=lambda z: 2 * np.sin(z[:, :3].sum(axis=1))),
+    ),
+    "ridge, N = 1000, both follow z₁z₂z₃": (
+        "ridge",
+        partial(confounded, n=1000, shape=lambda z: z[:, :3].prod(axis=1)),
+    ),
+    "ridge, N = 300, lognormal features and noise": ("ridge", partial(heavy_tails, n=300)),
+    "ridge, N = 200, 400 correlated features": ("ridge", partial(wide, n=200)),
+    "neighbours, N = 40, r = 0.9": ("neighbours", partial(copies, n=40, r=0.9, signal="curved", noise="unequal")),
+    "neighbours, 30 patients of 20 rows": ("neighbours", partial(patients, n_groups=30, size=20)),
+    "ridge, N = 1000, real digits": ("ridge", partial(digits, n=1000)),
+}
+ADAPTIVE = ("underfitted MLP", "MLP", "neighbours")
+
+
+def _sample(key: str, source: Any, seed: int) -> Sample:
+    return source(np.random.default_rng([zlib.crc32(key.encode()), seed]))
+
+
+def run_cell(key: str, kind: str, source: Any, seed: int) -> dict[str, float]:
+    sample = _sample(key, source, seed)
+    model, fit_params = learner(kind, sample.y.dtype == bool)
+    problem = prepare(model, sample.X, sample.y, fit_params=fit_params, groups=sample.groups, rng=seed)
+    masks = resolve_features(sample.features, sample.X)
+    # Up to 2,000 rows, every method's own default is to split in half.
+    masks = masks if seed < POWER_RUNS else {"null": masks["null"]}
+    return first_and_combined(split_pvalues(problem, masks, TESTS, "root", 5))
+
+
+def run_adaptive(kind: str, seed: int) -> dict[str, float]:
+    sample = _sample("five copies", partial(copies, n=2000, r=0.95, signal="linear", noise="equal"), seed)
+    model, fit_params = learner(kind, False)
+    options = {"method": "one-split", "fit_params": fit_params, "rng": seed, "progress": False}
+    features = {"null": sample.features["null"]}
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", kc.InferenceWarning)
+        tuned = kc.relevance_test(
+            model, sample.X, sample.y, features, ratio="adaptive", perturbation="adaptive", **options
+        )
+    least = kc.relevance_test(model, sample.X, sample.y, features, ratio=0.2, perturbation=1 / 8, n_splits=1, **options)
+    return {
+        "adaptive, one split": tuned["null"].split_pvalues[0],
+        "adaptive, five splits": tuned["null"].pvalue,
+        "ratio 0.2 and ρ = 1/8, one split": least["null"].pvalue,
+    }
+
+
+def report() -> None:
+    results = read(NAME)
+    columns = [f"{prefix}{test}" for test in TESTS for prefix in ("combined ", "")]
+    header = ["Learner and data", "Runs", *(f"{test} ×{splits}" for test in TESTS for splits in (5, 1))]
+    for cells, name in ((GRID, "null"), (STRESS, "null"), (GRID, "weak")):
+        rows = [
+            [
+                key,
+                entry["rejected"][f"pcm/{name}"][1],
+                *(rate(entry, f"{c}/{name}", 3 - (name == "weak")) for c in columns),
+            ]
+            for key in cells
+            if (entry := results.get(key))
+        ]
+        print(table(header, rows), end="\n\n")
+    entries = {kind: entry for kind in ADAPTIVE if (entry := results.get(f"five copies, {kind}"))}
+    series = ["ratio 0.2 and ρ = 1/8, one split", "adaptive, one split", "adaptive, five splits"]
+    rows = [[kind, entry["runs"], *(rate(entry, name) for name in series)] for kind, entry in entries.items()]
+    print(table(["Learner", "Runs", *series], rows))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("parts", nargs="*", default=["grid", "stress", "adaptive"])
+    parser.add_argument("--runs", type=int, help="data sets a cell; by default 400 in the grid, else 200")
+    parser.add_argument("--only", default="", help="run only the cells whose name holds this text")
+    arguments = parser.parse_args()
+    for part, cells in (("grid", GRID), ("stress", STRESS)):
+        for key, (kind, source) in cells.items():
+            if part in arguments.parts and arguments.only in key:
+                n_runs = arguments.runs or (400 if part == "grid" and kind not in {"MLP", "CNN"} else 200)
+                tally(NAME, key, n_runs, partial(run_cell, key, kind, source))
+    if "adaptive" in arguments.parts:
+        for kind in ADAPTIVE:
+            tally(NAME, f"five copies, {kind}", arguments.runs or 200, partial(run_adaptive, kind))
+    report()
+
+
+if __name__ == "__main__":
+    main()
