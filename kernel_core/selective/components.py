@@ -88,16 +88,21 @@ class ComponentResults(Sequence[SelectiveResult]):
         pvalues = self.family_pvalues
         return None if pvalues is None else holm(np.append(pvalues, np.ones(self.n_blobs - len(self))))[: len(self)]
 
-    def to_frame(self) -> pd.DataFrame:
+    def to_frame(self, *, progress: ProgressOption = None) -> pd.DataFrame:
         """A row for each blob: its centre, area, corrected effect with a 95% interval, and p-values."""
         import pandas as pd
 
         shape = self.mask.shape
-        centres = [np.mean(np.unravel_index(result.pixels, shape), axis=1) for result in self]
-        rows = [
-            dict(zip(_AXES[len(shape)], at, strict=True)) | each.to_row()
-            for at, each in zip(centres, self, strict=True)
-        ]
+        rows: list[dict[str, Any]] = []
+        with reporting(progress) as report:
+
+            def tick(_: object = None) -> None:
+                report(Progress(len(rows), len(self), f"intervals for {len(rows)} of {len(self)} blobs"))
+
+            for result in self:
+                centre = np.mean(np.unravel_index(result.pixels, shape), axis=1)
+                rows.append(dict(zip(_AXES[len(shape)], centre, strict=True)) | result.to_row(progress=tick))
+                tick()
         frame = pd.DataFrame(rows, index=pd.RangeIndex(len(self), name="blob"))
         if (adjusted := self.adjusted_pvalues) is not None:
             frame.insert(frame.columns.get_loc("pvalue") + 1, "adjusted_pvalue", adjusted)
@@ -120,7 +125,7 @@ class ComponentResults(Sequence[SelectiveResult]):
 
 
 def _blobs(mask: Mask, min_area: int) -> list[Pixels]:
-    labels = ndimage.label(mask, np.ones((3,) * mask.ndim))[0].reshape(-1)
+    labels = ndimage.label(mask)[0].reshape(-1)
     pixels = np.flatnonzero(mask)
     ends = np.cumsum(np.bincount(labels[pixels])[1:])
     blobs = np.split(pixels[np.argsort(labels[pixels], kind="stable")], ends[:-1])
@@ -162,7 +167,7 @@ def component_tests(
     time_budget: float = 60.0,
     progress: ProgressOption = None,
 ) -> ComponentResults:
-    """Test each connected blob of the region that a network marks. Pixels that touch at a corner are connected.
+    """Test each connected blob of the region that a network marks. Pixels are connected if they share a side.
 
     The arguments are those of `selective_test`, with ``time_budget`` for each blob, and these:
 

@@ -28,19 +28,22 @@ class Contrast:
         raise NotImplementedError
 
 
-def surroundings(pixels: Pixels, sides: tuple[int, ...], radius: int, include: Mask | None) -> Pixels:
-    """The other pixels within ``radius`` of a region, diagonals included. Only its bounding box is looked at."""
-    places = np.unravel_index(pixels, sides)
-    corner = [max(int(axis.min()) - radius, 0) for axis in places]
-    box = [min(int(axis.max()) + radius + 1, side) - low for axis, side, low in zip(places, sides, corner, strict=True)]
+def surroundings(pixels: Pixels, sides: tuple[int, ...], radius: int | None, include: Mask | None) -> Pixels:
+    """The other pixels within ``radius`` of a region, diagonals included; for None, those that share a side with it.
+
+    Only the region's bounding box is looked at.
+    """
+    places, margin = np.unravel_index(pixels, sides), radius or 1
+    corner = [max(int(axis.min()) - margin, 0) for axis in places]
+    box = [min(int(axis.max()) + margin + 1, side) - low for axis, side, low in zip(places, sides, corner, strict=True)]
     region = np.zeros(box, bool)
     region[tuple(axis - low for axis, low in zip(places, corner, strict=True))] = True
     grown = region.copy()
     for axis in range(len(box)):
-        view = grown.swapaxes(0, axis)
-        for _ in range(min(radius, len(view))):
-            view[1:] |= view[:-1]
-            view[:-1] |= view[1:]
+        target, source = grown.swapaxes(0, axis), (grown if radius else region).swapaxes(0, axis)
+        for _ in range(min(margin, len(target))):
+            target[1:] |= source[:-1]
+            target[:-1] |= source[1:]
     found = np.nonzero(grown & ~region)
     around = np.ravel_multi_index([axis + low for axis, low in zip(found, corner, strict=True)], sides)
     return around if include is None else around[include[around]]

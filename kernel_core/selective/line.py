@@ -68,7 +68,7 @@ class Line:
     def watched(self) -> NDArray[np.int32]:
         selection, count = self.selection, self.selection.selector.pixels
         if self.alone:
-            pixels = [self.pixels, surroundings(self.pixels, selection.selector.sides, 1, selection.include)]
+            pixels = [self.pixels, surroundings(self.pixels, selection.selector.sides, None, selection.include)]
         elif selection.include is not None:
             pixels = [np.flatnonzero(selection.include)]
         else:

@@ -87,10 +87,15 @@ class Matrix(Noise):
         self._matrix, self._root = matrix, root
 
     def times(self, vector: Array) -> Array:
-        return (self._matrix @ vector.reshape(-1)).reshape(vector.shape)
+        return _unless_rounding(self._matrix @ vector.reshape(-1), vector, self._matrix.trace())
 
     def draw(self, rng: np.random.Generator, shape: tuple[int, ...]) -> Array:
         return (self._root @ rng.standard_normal(len(self._root))).reshape(shape)
+
+
+def _unless_rounding(product: Array, vector: Array, trace: float) -> Array:
+    """Σ times a vector, in its shape; zero if a singular Σ leaves nothing of it but rounding."""
+    return product.reshape(vector.shape) * (np.linalg.norm(product) > 1e-13 * trace * np.linalg.norm(vector))
 
 
 def _not_a_covariance(reason: str) -> InputError:
@@ -117,15 +122,19 @@ class Operator(Noise):
     def __init__(self, operator: Any) -> None:
         self._operator = operator
         a, b = np.random.default_rng(0).standard_normal((2, operator.shape[0]))
-        of_a, of_b = self.times(a), self.times(b)
+        of_a, of_b = self._product(a), self._product(b)
+        self._trace = float(a @ of_a)  # roughly
         if not np.isfinite(of_a).all():
             raise _not_a_covariance("it holds NaN or infinity")
         if abs(b @ of_a - a @ of_b) > 10 * _ROUNDING * np.linalg.norm(of_a):
             raise _not_a_covariance("it is not symmetric")
         self._root_times(a, steps=8)
 
+    def _product(self, vector: Array) -> Array:
+        return np.asarray(self._operator @ vector, dtype=float).reshape(-1)
+
     def times(self, vector: Array) -> Array:
-        return np.asarray(self._operator @ vector.reshape(-1), dtype=float).reshape(vector.shape)
+        return _unless_rounding(self._product(vector.reshape(-1)), vector, self._trace)
 
     def draw(self, rng: np.random.Generator, shape: tuple[int, ...]) -> Array:
         noise, converged = self._root_times(rng.standard_normal(math.prod(shape)), _ROOT_STEPS)
@@ -139,7 +148,7 @@ class Operator(Noise):
         basis, diagonal, beside = [vector / length], [], []
         weights, converged = np.zeros(0), False
         for step in range(1, steps + 1):
-            product = self.times(basis[-1])
+            product = self._product(basis[-1])
             diagonal.append(product @ basis[-1])
             product = product - diagonal[-1] * basis[-1] - (beside[-1] * basis[-2] if beside else 0)
             beside.append(float(np.linalg.norm(product)))

@@ -105,7 +105,7 @@ class Pivot:
             log_tolerance += min(bounds[0] for bounds in self.fission()._log_tails(mean, 1.0)) - _LOG_2
         return self.search.settle((self.selected - mean) / self.spread, log_tolerance, deadline, tick)
 
-    def limit(self, tail: int, probability: float) -> tuple[float, float]:
+    def limit(self, tail: int, probability: float, tick: Callable[[], object] | None = None) -> tuple[float, float]:
         """Bounds on the mean at which a tail has this probability: first the one that is safe for an interval.
 
         Moving the mean moves the mass, so the search goes on until the bounds meet or a third of its budget is spent.
@@ -116,7 +116,7 @@ class Pivot:
         bold = self._solve(tail, probability, bound=0)
         while math.isfinite(bold) and time.monotonic() < deadline:
             before = self.search.segments
-            self.settle(bold, _LIMIT_PRECISION, deadline)
+            self.settle(bold, _LIMIT_PRECISION, deadline, tick)
             if np.array_equal(before, self.search.segments):
                 break
             bold = self._solve(tail, probability, bound=0, start=bold)

@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike
 
 from kernel_core.errors import InputError
 from kernel_core.network.graph import Array
+from kernel_core.progress import Progress, ProgressOption, reporting
 from kernel_core.selective.contrasts import Mask, Pixels
 from kernel_core.selective.pivot import LOWER, UPPER, Pivot
 from kernel_core.validation import real_number
@@ -97,7 +98,9 @@ class SelectiveResult:
         mask.reshape(-1)[self.pixels] = True
         return mask
 
-    def confidence_interval(self, confidence_level: float = 0.95) -> tuple[float, float]:
+    def confidence_interval(
+        self, confidence_level: float = 0.95, *, progress: ProgressOption = None
+    ) -> tuple[float, float]:
         """An equal-tailed interval for the true difference in means, valid given the selection.
 
         It extends the search as far as it needs. Where it cannot, for want of time or of the network, it is wider.
@@ -105,21 +108,23 @@ class SelectiveResult:
         if not 0 < real_number("confidence_level", confidence_level) < 1:
             raise InputError(f"confidence_level must lie between 0 and 1, such as 0.95; got {confidence_level:g}.")
         tail = (1 - confidence_level) / 2
-        return self._limit(UPPER, tail)[0] * self.stderr, self._limit(LOWER, tail)[0] * self.stderr
+        return self._limit(UPPER, tail, progress)[0] * self.stderr, self._limit(LOWER, tail, progress)[0] * self.stderr
 
-    def estimate(self) -> float:
+    def estimate(self, *, progress: ProgressOption = None) -> float:
         """The difference in means corrected for selection: given it, as likely to be too high as too low.
 
         It is NaN if the search ran out of time before it could tell.
         """
-        safe, bold = self._limit(UPPER, 0.5)
+        safe, bold = self._limit(UPPER, 0.5, progress)
         if self.pivot.least_variance < 1:
-            safe = bold = (safe + self._limit(LOWER, 0.5)[0]) / 2
+            safe = bold = (safe + self._limit(LOWER, 0.5, progress)[0]) / 2
         return bold * self.stderr if abs(safe - bold) <= 0.01 * (1 + abs(bold)) < math.inf else math.nan
 
-    def _limit(self, tail: int, probability: float) -> tuple[float, float]:
+    def _limit(self, tail: int, probability: float, progress: ProgressOption) -> tuple[float, float]:
         if (tail, probability) not in self._limits:
-            self._limits[tail, probability] = self.pivot.limit(tail, probability)
+            with reporting(progress) as report:
+                update = Progress(0, 1, "extending the search for the interval")
+                self._limits[tail, probability] = self.pivot.limit(tail, probability, lambda: report(update))
         return self._limits[tail, probability]
 
     @functools.cached_property
@@ -156,25 +161,25 @@ class SelectiveResult:
             return f"The search has not yet settled whether {claim} ({shown})."
         return f"Allowing for the network having picked it, the test cannot tell whether {claim} or is noise ({shown})."
 
-    def to_row(self) -> dict[str, Any]:
+    def to_row(self, *, progress: ProgressOption = None) -> dict[str, Any]:
         """The main figures by name."""
-        low, high = self.confidence_interval()
+        low, high = self.confidence_interval(progress=progress)
         return {
             "area": len(self.pixels),
             "statistic": self.statistic,
             "stderr": self.stderr,
-            "effect": self.estimate(),
+            "effect": self.estimate(progress=progress),
             "ci_low": low,
             "ci_high": high,
             "pvalue": self.pvalue,
             "naive_pvalue": self.naive_pvalue,
         }
 
-    def to_frame(self) -> pd.DataFrame:
+    def to_frame(self, *, progress: ProgressOption = None) -> pd.DataFrame:
         """One row, with the corrected effect and its 95% interval."""
         import pandas as pd
 
-        return pd.DataFrame([self.to_row()])
+        return pd.DataFrame([self.to_row(progress=progress)])
 
     def __repr__(self) -> str:
         return (

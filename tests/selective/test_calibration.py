@@ -1,0 +1,138 @@
+"""Under the null, p-values are uniform and intervals cover; the naive test fails both."""
+
+import numpy as np
+import pytest
+from scipy import ndimage, stats
+
+import kernel_core as kc
+from tests.network.graphs import two_layers
+from tests.selective.helpers import ar_covariance, disc, model, noise, repeat
+from tests.selective.test_regions import classifier
+from tests.selective.test_search import SMOOTH
+
+REGIONS = {"paper": kc.Threshold(0.5), "cam": kc.CAM(0.5), "autoencoder": kc.ReconstructionError(1.5)}
+
+
+def assert_uniform(results, naive_fails=True):
+    assert stats.kstest([result.pvalue for result in results], "uniform").pvalue > 0.001
+    if naive_fails:
+        assert stats.kstest([result.naive_pvalue for result in results], "uniform").pvalue < 1e-4
+
+
+@pytest.mark.parametrize("name", REGIONS)
+@pytest.mark.parametrize("contrast", ["background", "neighborhood", "reference"])
+@pytest.mark.parametrize("variant", [{}, {"conditioning": "activations"}, {"randomize": 0.5}], ids=str)
+def test_each_region_and_contrast(name, contrast, variant):
+    def test(seed):
+        chosen = {"background": kc.Background(), "neighborhood": kc.Neighborhood(3)}.get(contrast)
+        options = {"region": REGIONS[name], "contrast": chosen or kc.Reference(noise([seed, 1])), **variant}
+        return kc.selective_test(model(name), noise(seed), sigma=1.0, rng=seed, **options)
+
+    assert_uniform(repeat(600, test))
+
+
+@pytest.mark.parametrize("randomize", [None, 0.5])
+def test_correlated_noise(randomize):
+    covariance = ar_covariance(8, 0.6)
+    root = np.linalg.cholesky(covariance)
+
+    def test(seed):
+        image = (root @ noise(seed, 8).ravel()).reshape(8, 8)
+        return kc.selective_test(model("paper"), image, covariance=covariance, randomize=randomize, rng=seed)
+
+    assert_uniform(repeat(800, test))
+
+
+@pytest.mark.parametrize("variant", [{}, {"conditioning": "activations"}, {"randomize": 0.5}], ids=str)
+def test_components(variant):
+    def test(seed):
+        return kc.component_tests(model("paper"), noise(seed), sigma=1.0, rng=seed, at=(8, 8), **variant)[0]
+
+    assert_uniform(repeat(1500, test, least=150))
+
+
+def test_a_plain_function_with_the_seed_that_made_the_image():
+    def model(image):
+        return np.sin(3 * ndimage.median_filter(image, 3))
+
+    results = repeat(600, lambda seed: kc.selective_test(model, noise(seed), sigma=1.0, randomize=0.5, rng=seed))
+    assert results[0].method == "fission"
+    assert_uniform(results)
+
+
+@pytest.mark.parametrize(
+    ("name", "pieces"), [("sigmoid", None), ("tanh", None), ("gelu", None), ("gate", None), ("tanh", 3)]
+)
+def test_smooth_networks(name, pieces):
+    network = two_layers(SMOOTH[name])
+    region = kc.Threshold(float(np.quantile(network(noise(0, 8)), 0.8)))
+    results = repeat(
+        500, lambda seed: kc.selective_test(network, noise(seed, 8), sigma=1.0, region=region, pieces=pieces)
+    )
+    assert_uniform(results, naive_fails=False)
+
+
+@pytest.mark.parametrize("region", [kc.CAM(0.7), kc.CAM(0.7, target=1, only_if_predicted=True)], ids=repr)
+def test_a_predicted_class(region):
+    network = classifier()
+    results = repeat(1500, lambda seed: kc.selective_test(network, noise(seed, 8), sigma=1.0, region=region), least=150)
+    assert_uniform(results, naive_fails=False)
+
+
+def test_unequal_noise_a_left_out_border_and_grey_stored_as_colour():
+    sigma, include = np.linspace(0.5, 2, 144).reshape(12, 12), disc(12, 5)
+    network = two_layers(SMOOTH["elu"], shape=(12, 12, 3))
+
+    def test(seed):
+        image = (noise(seed, 12) * sigma * include)[..., None] * [1.0, 0.9, 0.8] + [0.1, 0.0, -0.2]
+        return kc.selective_test(network, image, sigma=sigma * include, include=include, region=kc.Threshold(0.0))
+
+    assert_uniform(repeat(500, test), naive_fails=False)
+
+
+@pytest.mark.parametrize("randomize", [None, 0.5])
+def test_intervals_cover_and_the_estimate_is_median_unbiased(randomize):
+    signal = 1.0 * disc(12, 3)
+
+    def test(seed):
+        result = kc.selective_test(model("paper"), signal + noise(seed, 12), sigma=1.0, randomize=randomize, rng=seed)
+        truth, (low, high) = signal[result.mask].mean() - signal[~result.mask].mean(), result.confidence_interval(0.95)
+        return low <= truth <= high, result.estimate() > truth, result.statistic > truth
+
+    covered, corrected_above, naive_above = np.mean(repeat(700, test), axis=0)
+    assert abs(covered - 0.95) < 0.025 and abs(corrected_above - 0.5) < 0.06 and naive_above > 0.9
+
+
+def test_a_difference_of_exactly_delta_is_uniform_and_a_smaller_one_conservative():
+    def pvalues(difference, alternative):
+        def test(seed):
+            contrast = kc.Reference(noise([seed, 1], 8) - difference)
+            options = {"contrast": contrast, "delta": 2.0, "alternative": alternative}
+            return kc.selective_test(
+                model("paper"), noise(seed, 8), sigma=1.0, randomize=1.0, rng=seed, **options
+            ).pvalue
+
+        return np.array(repeat(400, test))
+
+    assert stats.kstest(pvalues(2.0, "greater"), "uniform").pvalue > 0.001
+    assert stats.kstest(pvalues(-2.0, "less"), "uniform").pvalue > 0.001
+    assert np.mean(pvalues(1.0, "two-sided") < 0.05) < 0.01 and np.mean(pvalues(-5.0, "two-sided") < 0.05) > 0.9
+
+
+def test_the_permutation_test_holds_its_level_on_noise_and_finds_a_disc():
+    def test(image, seed):
+        return kc.pixel_permutation_test(model("paper"), image, n_resamples=39, rng=seed).pvalue
+
+    assert 0.12 < np.mean(np.array(repeat(300, lambda seed: test(noise(seed, 8), seed))) <= 0.2) < 0.27
+    assert test(noise(0) + 4 * disc(16, 3) - 1, 0) == 1 / 40
+
+
+def test_a_randomized_blob_finds_a_disc_that_the_whole_mask_misses():
+    def test(seed):
+        image = noise(seed, 32) + disc(32, 6)
+        whole = kc.selective_test(model("paper"), image, sigma=1.0)
+        blob = kc.component_tests(model("paper"), image, sigma=1.0, randomize=0.5, rng=seed, at=(16, 16))[0]
+        return whole.pvalue <= 0.05, blob.pvalue <= 0.05
+
+    whole, blob = np.mean(repeat(150, test), axis=0)
+    assert whole < 0.2 and blob > 0.7

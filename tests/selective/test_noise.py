@@ -1,0 +1,91 @@
+import numpy as np
+import pytest
+from scipy import ndimage, sparse
+from scipy.sparse.linalg import aslinearoperator
+
+import kernel_core as kc
+from kernel_core.network import ops
+from kernel_core.selective.noise import noise_model
+from tests.network.graphs import two_layers
+from tests.selective.helpers import ar_covariance, disc, model, noise, repeat
+
+
+def autoregressive(seed, side):
+    root = np.linalg.cholesky(0.5 ** np.abs(np.subtract.outer(np.arange(side), np.arange(side))))
+    return root @ noise(seed, side) @ root.T
+
+
+def blurred(seed, side):
+    return ndimage.gaussian_filter(noise(seed, side), 1.0, mode="wrap") * 2 * np.sqrt(np.pi)
+
+
+def test_every_way_of_stating_the_same_noise_gives_the_same_answer():
+    def pvalue(**options):
+        return kc.selective_test(model("paper"), noise(0, 8), **options).pvalue
+
+    sigma, matrix = np.linspace(0.5, 2, 64), ar_covariance(8, 0.5)
+    assert pvalue(sigma=sigma.reshape(8, 8)) == pytest.approx(pvalue(covariance=sparse.diags(sigma**2)))
+    assert pvalue(sigma=2) == pytest.approx(pvalue(covariance=4 * np.eye(64)))
+    assert pvalue(covariance=matrix) == pytest.approx(pvalue(covariance=aslinearoperator(matrix)))
+
+
+@pytest.mark.parametrize("kind", ["matrix", "operator", "estimate"])
+def test_draws_have_the_covariance_that_products_have(kind):
+    matrix, rng = ar_covariance(4, 0.7), np.random.default_rng(0)
+    colour = np.stack([blurred(0, 64), blurred(0, 64) + blurred(1, 64)], axis=-1)
+    covariance = {"matrix": matrix, "operator": aslinearoperator(matrix), "estimate": kc.estimate_noise(colour)}[kind]
+    model = noise_model(None, covariance, rng.normal(size=(16, 2)), (4, 4), None)
+    products = np.array([model.times(unit.reshape(16, 2)).ravel() for unit in np.eye(32)])
+    draws = np.array([model.draw(rng, (16, 2)).ravel() for _ in range(2500)])
+    np.testing.assert_allclose(np.cov(draws.T), products, atol=0.12 * products.max())
+
+
+@pytest.mark.parametrize(("make", "correlation"), [(noise, 0.0), (autoregressive, 0.5), (blurred, np.exp(-0.25))])
+def test_the_estimate_finds_the_noise_among_objects_and_beside_a_blank_border(make, correlation):
+    image = 100 + 3 * make(0, 160)
+    image[40:60, 50:90] += 30
+    image[disc(160, 12)] += 12
+    image[~disc(160, 70)] = 0
+    estimate = kc.estimate_noise(image)
+    assert 2.95 < estimate.sigma < 3.4 and estimate.correlation == pytest.approx([correlation] * 2, abs=0.04)
+
+
+def test_several_images_as_a_list_or_a_stack():
+    scene = 5 * blurred(99, 32)
+    assert kc.estimate_noise([scene + noise(seed, 32) for seed in range(6)]).sigma == pytest.approx(1.02, abs=0.03)
+    stacked = kc.estimate_noise(np.stack([autoregressive(seed, 32) for seed in range(12)]))
+    found, known = (
+        kc.selective_test(model("paper"), autoregressive(50, 32), covariance=covariance).stderr
+        for covariance in (stacked, ar_covariance(32, 0.5))
+    )
+    assert 0.98 < found / known < 1.15
+
+
+@pytest.mark.parametrize("make", [autoregressive, blurred])
+@pytest.mark.parametrize("randomize", [None, 0.5])
+def test_estimated_noise_holds_the_level(make, randomize):
+    def test(seed):
+        image = make(seed, 24)
+        return kc.selective_test(
+            model("paper"), image, covariance=kc.estimate_noise(image), randomize=randomize, rng=seed
+        )
+
+    assert np.mean([result.pvalue <= 0.05 for result in repeat(300, test)]) <= 0.07
+
+
+def test_grey_stored_as_colour_has_one_channels_worth_of_noise():
+    network, grey = two_layers(lambda x, rng: ops.leaky_relu(x), (24, 24, 3)), noise(0, 24)
+    colour, region = np.stack([grey] * 3, axis=-1), kc.Threshold(0.0)
+    stated = kc.selective_test(network, colour, sigma=1.0, region=region)
+    assert stated.stderr == pytest.approx(np.sqrt(1 / stated.mask.sum() + 1 / (~stated.mask).sum()))
+    for source in (grey, colour):
+        estimated = kc.selective_test(network, colour, covariance=kc.estimate_noise(source), region=region)
+        assert estimated.stderr == pytest.approx(stated.stderr * kc.estimate_noise(grey).sigma)
+
+
+def test_a_sigma_that_the_image_contradicts_gets_advice():
+    with pytest.warns(kc.InferenceWarning, match="more than sigma"):
+        kc.selective_test(model("paper"), noise(0, 32), sigma=0.3)
+    with pytest.warns(kc.InferenceWarning, match="correlated"):
+        kc.selective_test(model("paper"), blurred(0, 32), sigma=1.0)
+    assert not any(kc.selective_test(model("paper"), noise(seed), sigma=1.0).advice for seed in range(300))
