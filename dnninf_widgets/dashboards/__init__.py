@@ -1,0 +1,1 @@
+"""Widgets composed into pages, the server that publishes them, and the ``dnninf`` command."""

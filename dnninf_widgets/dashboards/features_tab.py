@@ -1,0 +1,150 @@
+"""The second tab: which pixels or columns help to predict an outcome?"""
+
+from __future__ import annotations
+
+import io
+import zipfile
+from functools import cache
+from typing import Any
+
+import ipywidgets as widgets
+import numpy as np
+import pandas as pd
+
+import kernel_core as kc
+from kernel_core.data.folders import ImageFolder
+
+from ..widgets.panel import field, on_change, row, set_visible
+from ..widgets.relevance_explorer import RelevanceExplorer
+from ..widgets.upload import Upload
+from ..widgets.worker import Job
+from .tab import Tab
+
+_SIDE = 64
+_SPLITS = 3
+_DIGIT_REGIONS = {"Loop": np.s_[7:16, 9:16], "Stem": np.s_[19:28, 13:20], "Foot": np.s_[21:28, 4:13]}
+_PENGUIN_GROUPS = {
+    "Bill": ["bill_length_mm", "bill_depth_mm"],
+    "Flipper": ["flipper_length_mm"],
+    "Sex": ["sex"],
+    "Year": ["year"],
+}
+_LEADS = {
+    "mnist": "Which part of a handwritten digit tells a 7 from a 9? Test these three regions, or paint your own.",
+    "penguins": "Which measurements help to predict a penguin's weight, given all the others?",
+    "own": "Give a table with a row for each case, or a zip with a folder of images for each class. "
+    "Your file stays in memory, and goes when you close this page.",
+}
+_RELEARNED = (
+    "You have tested these data before, with another learner or outcome. "
+    "The adjusted p-values start afresh, and do not count those tests."
+)
+
+
+def _read(content: bytes) -> pd.DataFrame | ImageFolder:
+    """A zip is a folder of images, unless it is an Excel workbook."""
+    if zipfile.is_zipfile(io.BytesIO(content)) and b"xl/workbook" not in content:
+        return kc.read_image_folder(content, size=_SIDE, color="grey")
+    return kc.read_table(content)
+
+
+@cache
+def _digits() -> ImageFolder:
+    return kc.data.mnist_7_9()
+
+
+class FeaturesTab(Tab):
+    """`RelevanceExplorer` on MNIST, on the penguins, or on a visitor's own table or images."""
+
+    def __init__(self) -> None:
+        super().__init__({"Digits": "mnist", "Penguins": "penguins", "Your own": "own"})
+        learners = {"Choose for me": "", **{name.capitalize(): name for name in kc.relevance.READY_MADE}}
+        self.controls |= {
+            "file": Upload("Choose a table, or a zip of class folders", hint="CSV, TSV, Excel, Parquet or zip"),
+            "outcome": field(widgets.Dropdown(description="Column to predict")),
+            "learner": field(widgets.Dropdown(options=learners, description="Learner")),
+        }
+        inputs = row(*(self.controls[name] for name in ("learner", "file", "outcome")))
+        self.children = [self._intro, inputs, self._status, self._slot, self._credit]
+        self._data: object = None
+        self._tested: list[object] = []
+        self._filling = False
+        on_change(self.controls.values(), self._choose)
+        self._choose()
+
+    def _choose(self) -> None:
+        if self._filling:
+            return
+        source = self.controls["source"].value
+        self._describe(_LEADS[source], kc.data.CREDITS.get(source, ""))
+        set_visible(self.controls["file"], source == "own")
+        if source != "own" or self.controls["file"].value is None:
+            set_visible(self.controls["outcome"], False)
+
+        # A new learner keeps what the visitor has painted.
+        data = self.controls["file"].value if source == "own" else source
+        kept = None
+        if isinstance(self.explorer, RelevanceExplorer):
+            kept = dict(self.explorer.regions) if self._data == (data, self.controls["outcome"].value) else None
+        self._load(lambda job: self._build(source, data, kept, job))
+
+    def _build(self, source: str, data: Any, kept: dict[str, Any] | None, job: Job) -> RelevanceExplorer | None:
+        regions: dict[str, Any] = {}
+        if source == "mnist":
+            (X, y), regions, setup = _digits(), _DIGIT_REGIONS, "X, y = kc.data.mnist_7_9()"
+        elif source == "penguins":
+            X, y, setup = _split_off(kc.data.penguins(), "body_mass_g", "kc.data.penguins()", job)
+            regions = _PENGUIN_GROUPS
+        elif data is None or (own := self._own(job)) is None:
+            return None
+        else:
+            X, y, setup = own
+        if data in self._tested:
+            job.note(_RELEARNED)
+
+        automatic = "neural network" if X.ndim > 2 else "linear" if len(X) < 1000 else "boosted trees"
+        explorer = RelevanceExplorer(
+            self.controls["learner"].value or automatic,
+            X,
+            y,
+            regions=regions if kept is None else kept,
+            n_splits=_SPLITS,
+            setup=setup,
+        )
+        explorer.observe(lambda change: change.new and self._remember(data), "result")
+        self._data = data, self.controls["outcome"].value
+        return explorer
+
+    def _remember(self, data: object) -> None:
+        """Of uploads only the latest is kept, so that earlier ones can be freed."""
+        self._tested = [data, *(each for each in self._tested if isinstance(each, str) and each != data)]
+
+    def _own(self, job: Job) -> tuple[Any, Any, str] | None:
+        name = self.controls["file"].value.name
+        contents = self._contents(self.controls["file"], _read, job)
+        set_visible(self.controls["outcome"], isinstance(contents, pd.DataFrame))
+        if isinstance(contents, ImageFolder):
+            if len(set(contents.labels)) < 2:
+                raise kc.InputError(f"{name} has images of one class only. Put each class in a folder of its own.")
+            job.note(f"Read {len(contents.labels):,} images, and made each grey and {_SIDE} by {_SIDE} pixels.")
+            return *contents, f'X, y = kc.read_image_folder({name!r}, size={_SIDE}, color="grey")'
+
+        chooser = self.controls["outcome"]
+        options = (("Choose…", None), *((str(column), (column,)) for column in contents.columns))
+        if chooser.options != options:
+            self._filling = True
+            chooser.options, chooser.index = options, 0
+            self._filling = False
+        if chooser.value is None:
+            job.note(f"Read {len(contents):,} rows of {contents.shape[1]:,} columns. Now choose the column to predict.")
+            return None
+        return _split_off(contents, chooser.value[0], f"kc.read_table({name!r})", job)
+
+
+def _split_off(table: pd.DataFrame, outcome: Any, source: str, job: Job) -> tuple[pd.DataFrame, pd.Series, str]:
+    """The other columns, the outcome, and the Python that makes them."""
+    known = table.dropna(subset=[outcome])
+    if len(known) < len(table):
+        job.note(f"{len(table) - len(known):,} of {len(table):,} rows have no {outcome}, and are left out.")
+    setup = f"X = {source}.dropna(subset=[{outcome!r}])\ny = X.pop({outcome!r})"
+    return known.drop(columns=[outcome]), known[outcome], setup

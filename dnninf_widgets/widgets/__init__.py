@@ -1,0 +1,1 @@
+"""One widget a file, with its JavaScript and CSS beside it."""

@@ -1,0 +1,40 @@
+"""The line that shows progress, Cancel, errors and notes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import asdict
+from typing import Any
+
+import traitlets
+
+from .element import Element, Reply, source
+from .worker import State, Worker
+
+
+class Status(Element):
+    """A worker thread, and what it has to say. It also brings the styles of the panel around it."""
+
+    _esm = source("shared.js", "status.js")
+    _css = source("shared.css", "panel.css")
+    _state = traitlets.Dict().tag(sync=True)
+
+    def __init__(self, on_shown: Callable[[], object]) -> None:
+        super().__init__(_state=asdict(State()))
+        self.add_class("dn-grow")
+        self.state = State()
+        self.worker = Worker(self.show)
+        self._on_shown = on_shown
+
+    def show(self, state: State) -> None:
+        """Replace what the line says."""
+        self.state = state
+        self._state = asdict(state)
+
+    def _answer_cancel(self, content: dict[str, Any], buffers: list[memoryview]) -> Reply:
+        self.worker.cancel()
+        return {}, []
+
+    def _answer_shown(self, content: dict[str, Any], buffers: list[memoryview]) -> Reply:
+        self._on_shown()
+        return {}, []
