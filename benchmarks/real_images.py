@@ -178,7 +178,7 @@ def segmenter(keras):
 def nuclei(data):
     images, truths = nuclei_images(data / "nuclei_bbbc038")
     folds = np.arange(len(images)) % FOLDS
-    rows, departures = [], []
+    rows, departures, at_edge = [], [], 0
     for fold in range(FOLDS):
 
         def batch(rng, fold=fold):
@@ -203,6 +203,8 @@ def nuclei(data):
                     overlap = truth[blob.mask].mean()
                     kind = "true" if overlap >= 0.5 else "partly true" if overlap else "spurious"
                     rows.append(row | {"setting": setting, "kind": kind})
+                    if (setting, kind, row["method"]) == ("as recorded", "spurious", "naive"):
+                        at_edge += blob.mask.sum() > blob.mask[1:-1, 1:-1].sum()
             empty = ~ndimage.binary_dilation(truth, iterations=8)
             rows += [row | {"kind": "background"} for row in blind_squares(image, empty, **settings["as recorded"][1])]
             rough = ndimage.laplace(image)
@@ -210,7 +212,8 @@ def nuclei(data):
             departures.append((spread, stats.kurtosis(rough[empty]), len(np.unique(image[empty]))))
     save("nuclei", rows)
     spread, kurtosis, levels = np.nanmedian(departures, axis=0)
-    note("nuclei", images=len(images), noise_inside_over_outside=spread, excess_kurtosis=kurtosis, grey_levels=levels)
+    facts = {"noise_inside_over_outside": spread, "excess_kurtosis": kurtosis, "grey_levels": levels}
+    note("nuclei", images=len(images), spurious_at_edge=at_edge, **facts)
 
 
 def main():

@@ -218,7 +218,12 @@ def test_a_nested_model_whose_layers_were_renamed(tmp_path):
     inner = keras.Sequential([keras.Input(IMAGE), L.Conv2D(4, 1, trainable=False), L.BatchNormalization(), L.Dense(4)])
     for index, layer in enumerate(inner.layers):
         layer.name = f"renamed{index}"
-    assert_files_agree(build(inner), tmp_path)
+    model = build(inner)
+    assert_files_agree(model, tmp_path)
+    inner.trainable, inner.layers[-1].trainable = False, True
+    model.save(tmp_path / "unclear.h5")
+    with pytest.raises(kc.ModelError, match=r"'renamed0'.*weights"):
+        kc.load_network(tmp_path / "unclear.h5")
 
 
 def test_sequential_with_free_sides_and_an_optimizer(tmp_path):

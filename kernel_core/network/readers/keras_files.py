@@ -167,13 +167,15 @@ def _fill_nested(model: Entry, weights: list[tuple[str, np.ndarray]]) -> None:
         owners[name.rpartition("/")[0]].append(array)
     leaves = list({json.dumps(entry["config"], sort_keys=True): entry for entry in _leaves(model)}.values())
     by_name = {entry["config"].get("name"): entry for entry in leaves}
-    names = [owner.rpartition("/")[2] for owner in owners]
+    # An owner is its layer's name, which may hold slashes, after the names of any models around it.
+    endings = [[owner.split("/", cut)[-1] for cut in range(owner.count("/") + 1)] for owner in owners]
+    names = [next((name for name in options if name in by_name), None) for options in endings]
     if len(by_name) == len(leaves) and len(set(names)) == len(names) and set(names) <= by_name.keys():
         entries = [by_name[name] for name in names]
     else:  # layers were renamed after their weights were made, so go by the order, as Keras does
         entries = sorted(filter(_has_weights, leaves), key=lambda entry: not _trains(entry))
-        if len(entries) != len(owners):
-            return  # some layer is unknown or damaged, and is refused by its name later
+        if len(entries) != len(owners) or _thawed_inside(model):
+            return  # its layers are left without weights, and refused by name later
     found = {
         json.dumps(e["config"], sort_keys=True): arrays for e, arrays in zip(entries, owners.values(), strict=True)
     }
@@ -184,6 +186,13 @@ def _fill_nested(model: Entry, weights: list[tuple[str, np.ndarray]]) -> None:
 def _leaves(model: Entry) -> Iterator[Entry]:
     for entry in layers_of(model):
         yield from _leaves(entry) if is_model(entry) else [entry]
+
+
+def _thawed_inside(model: Entry) -> bool:
+    """Whether a frozen model holds a layer that trains. Keras 2 and 3 then order the weights differently."""
+    if isinstance(model["config"], dict) and not model["config"].get("trainable", True):
+        return any(_has_weights(entry) and _trains(entry) for entry in _leaves(model))
+    return any(_thawed_inside(entry) for entry in layers_of(model) if is_model(entry))
 
 
 def _has_weights(entry: Entry) -> bool:

@@ -247,6 +247,10 @@ def _concatenate(inputs: Any, *, axis: int = -1) -> Any:
     return inputs if isinstance(inputs, Tensor) else arrays.concatenate(inputs, axis)
 
 
+def _idle(x: Tensor, **_: Any) -> Tensor:
+    return x
+
+
 def _noise(x: Tensor, *, training: bool, **_: Any) -> Tensor:
     if training:
         raise Inexact("It is called with training=True, so its output is random.")
@@ -271,7 +275,7 @@ def _random_crop(x: Tensor, *, training: bool, keras2: bool, height: int, width:
 _NOISE = "Dropout SpatialDropout1D SpatialDropout2D SpatialDropout3D AlphaDropout GaussianDropout GaussianNoise"
 _RANDOM = """Brightness ColorDegeneration ColorJitter Contrast ElasticTransform Erasing Flip GaussianBlur Grayscale
     Height Hue Invert Perspective Posterization Rotation Saturation Sharpness Shear Translation Width Zoom"""
-IDENTITIES: dict[str, Rule] = {"Identity": lambda x: x, "ActivityRegularization": lambda x, l1=0, l2=0: x}
+IDENTITIES: dict[str, Rule] = dict.fromkeys(["Identity", "ActivityRegularization"], _idle)
 IDENTITIES |= dict.fromkeys(_NOISE.split(), _noise)
 IDENTITIES |= dict.fromkeys([f"Random{name}" for name in _RANDOM.split()] + ["RandAugment", "AugMix"], _augmentation)
 RULES: dict[str, Rule] = {
