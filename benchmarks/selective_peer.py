@@ -59,14 +59,14 @@ def compare(name: str, side: int) -> float:
     import kernel_core as kc
 
     command = [PEER / "bin" / "python", __file__, "--peer", name, str(side)]
-    theirs, their_z = np.array(json.loads(subprocess.check_output(command).splitlines()[-1])).T
+    theirs, their_statistics = np.array(json.loads(subprocess.check_output(command).splitlines()[-1])).T
     network, region = kc.load_network(MODELS / f"{name}.onnx"), getattr(kc, CASES[name][0])(CASES[name][1])
     warm_up = image(99, side, CASES[name][2])
     runs = [
         timed(lambda x=x: kc.selective_test(network, x, sigma=1.0, region=region))
         for x in [warm_up, *images(name, side)[1:]]
     ][1:]
-    np.testing.assert_allclose([abs(result.statistic / result.stderr) for _, result in runs], their_z, rtol=1e-4)
+    np.testing.assert_allclose([abs(result.statistic) for _, result in runs], their_statistics, rtol=1e-4)
     ours, forward = np.mean([seconds for seconds, _ in runs]), forward_pass(name, side)
     figures = {"images": len(runs), "si4onnx_s": theirs.mean(), "ours_s": ours, "onnxruntime_s": forward}
     figures |= {

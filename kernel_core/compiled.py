@@ -14,6 +14,8 @@ from numba.core import event
 
 # Kernels allocate nothing, so they run without reference counts, which would cost an atomic operation per slice.
 _OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy", "fastmath": {"contract"}, "_nrt": False}
+_OPTIONS |= {"no_cfunc_wrapper": True}
+_INNER = _OPTIONS | {"no_cpython_wrapper": True}
 _SOURCES = (
     "compiled.py",
     "network/curves.py",
@@ -33,12 +35,12 @@ def _digest() -> str:
 
 def inner(function: Callable[..., Any]) -> Any:
     """Compile a function that only other kernels call."""
-    return numba.njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, **_OPTIONS)(function)
+    return numba.njit(**_INNER)(function)
 
 
 def scalar(function: Callable[..., Any]) -> Any:
     """Compile a few lines of arithmetic into their callers, so that the loops around them vectorise."""
-    return numba.njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, forceinline=True, **_OPTIONS)(function)
+    return numba.njit(forceinline=True, **_INNER)(function)
 
 
 def kernel(function: Callable[..., Any]) -> Any:
@@ -48,7 +50,7 @@ def kernel(function: Callable[..., Any]) -> Any:
     under which it caches therefore carries a digest of every file that holds kernels.
     """
     function.__qualname__ += f"_{_digest()}"
-    return numba.njit(cache=True, no_cfunc_wrapper=True, **_OPTIONS)(function)
+    return numba.njit(cache=True, **_OPTIONS)(function)
 
 
 class _Notice(event.Listener):

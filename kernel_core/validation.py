@@ -20,7 +20,7 @@ def real_number(name: str, value: Any, *, above: float | None = None, least: flo
     """A finite number, optionally ``above`` a bound or at ``least`` equal to one."""
     if isinstance(value, np.ndarray) and value.ndim == 0:
         value = value.item()
-    if isinstance(value, bool) or not isinstance(value, numbers.Real) or not math.isfinite(value):
+    if isinstance(value, bool) or not isinstance(value, float | int | numbers.Real) or not math.isfinite(value):
         raise InputError(f"{name} must be a finite number; got {value!r}.")
     number = float(value)
     if above is not None and number <= above:

@@ -54,7 +54,8 @@ def test_the_widgets_compute_no_statistics():
 def test_selective_inference_loads_nothing_heavy():
     script = (
         "import sys, numpy as np, kernel_core as kc;"
-        "kc.selective_test('tests/reference/models/paper.keras', np.random.default_rng(0).normal(size=(8, 8)), sigma=1);"
+        "image = np.random.default_rng(0).normal(size=(8, 8));"
+        "kc.selective_test('tests/reference/models/paper.keras', image, sigma=1);"
         "print(*sys.modules)"
     )
     loaded = subprocess.run([sys.executable, "-c", script], cwd=ROOT, capture_output=True, text=True, check=True).stdout

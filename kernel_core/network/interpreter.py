@@ -37,7 +37,7 @@ class Machine(NamedTuple):
     spans: Any  # while planning: for each operator, the range that holds its marks, and whether all are needed
     runs: Any  # the plan: (start, stop) of each stretch of positions to compute
     counts: Any  # the plan: how many runs each operator has
-    table: Any  # scratch for convolutions
+    members: Any  # scratch for convolutions
     limits: Any  # what a pass in WALK mode found
 
 
@@ -117,7 +117,7 @@ def run(machine: Machine, image: Any, direction: Any, middle: float, half: float
         if len(runs) == 0:
             continue
         if kind == Kind.CONV:
-            rules.convolve(op, taps, numbers, values, runs, machine.table, mode)
+            rules.convolve(op, taps, numbers, values, runs, machine.members, mode)
         elif kind == Kind.BLEND:
             rules.blend(op, taps, numbers, values, runs, mode)
         elif kind == Kind.MAXPOOL:

@@ -19,7 +19,8 @@ from kernel_core.network.program import Program
 from kernel_core.validation import image_array, real_number
 
 T = TypeVar("T")
-_KEPT_GRAPHS = 12
+_KEPT_GRAPHS = 24
+_KEPT_BYTES = 2**31
 _TRIAL_SIDES = {1: (256, 240, 1024), 2: (32, 64, 96, 128, 224, 256, 60, 92, 188, 572), 3: (16, 32, 48, 64, 96)}
 
 
@@ -93,12 +94,15 @@ class Network:
         raise max(errors, key=lambda error: messages.count(str(error)))
 
     def cached(self, key: Hashable, build: Callable[[], T]) -> T:
-        """Build something from this network once; the few most recently used are kept."""
+        """Build something from this network once; the most recently used are kept, within a bound on their memory."""
         with self._lock:
-            value = self._cache.pop(key) if key in self._cache else build()
-            self._cache[key] = value
-            if len(self._cache) > _KEPT_GRAPHS:
-                del self._cache[next(iter(self._cache))]
+            if key in self._cache:
+                self._cache[key] = value = self._cache.pop(key)
+                return value
+            self._cache[key] = value = build()
+            sizes = [getattr(kept, "memory", 0) for kept in self._cache.values()]
+            while len(sizes) > _KEPT_GRAPHS or (len(sizes) > 3 and sum(sizes) > _KEPT_BYTES):
+                del self._cache[next(iter(self._cache))], sizes[0]
             return value
 
     def _build(self, shape: tuple[int, ...]) -> Traced:

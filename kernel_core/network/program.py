@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from typing import Any
@@ -74,16 +74,16 @@ def _packed(node: Node) -> tuple[Array, Array]:
 def _allocate(nodes: list[Node]) -> tuple[dict[Node, int], int]:
     """Give each node a place in one arena, reusing those of nodes that nothing reads any more."""
     last_reader = {parent: node for node in nodes for parent in node.inputs}
-    zeros = _rounded(max(node.channels for node in nodes))  # what padding reads
     live: dict[Node, tuple[int, int]] = {}
     starts, size = {}, 0
     for node in nodes:
-        start, length = zeros, _rounded(node.positions * node.channels) + LANES
+        padding = _rounded(node.channels)  # a position before the first
+        start, length = 0, padding + _rounded(node.positions * node.channels) + LANES
         for begin, end in sorted(live.values()):
             if begin - start >= length:
                 break
             start = end
-        live[node], starts[node], size = (start, start + length), start, max(size, start + length)
+        live[node], starts[node], size = (start, start + length), start + padding, max(size, start + length)
         for parent in node.inputs:
             if last_reader[parent] is node:
                 live.pop(parent, None)
@@ -118,7 +118,7 @@ class Program:
             if node.kind is Kind.CONV:
                 weights, shift = _packed(node)
                 fields["depth"] = (weights.shape[1] - 1) // node.taps.shape[1]
-                fields["cost"] = 3 * weights.size + 30 * node.taps.shape[1]
+                fields["cost"] = 3 * weights.size + 15 * node.taps.shape[1]
             else:
                 fields["depth"] = node.channels if len(weights) > 1 else 0
                 reads = node.taps.shape[1] if node.kind in (Kind.BLEND, Kind.MAXPOOL) else 1
@@ -152,7 +152,6 @@ class Program:
             machine = self._spare.pop()
         except IndexError:
             count = len(self._ops)
-            widest = self._ops["width"][self._ops["kind"] == Kind.CONV].max(initial=0)
             machine = Machine(
                 self._ops,
                 self._taps,
@@ -162,7 +161,7 @@ class Program:
                 spans=np.zeros((count, 3), np.int64),
                 runs=np.zeros((self._runs, 2), np.int64),
                 counts=np.zeros(count, np.int64),
-                table=np.zeros((widest + 2, ROWS + 1), np.int64),
+                members=np.zeros(ROWS, np.int64),
                 limits=np.zeros(2),
             )
         yield machine
@@ -183,7 +182,7 @@ class Program:
         return result
 
 
-def side_by_side(jobs: list[Callable[[], Any]], cost: int) -> list[Any]:
+def side_by_side(jobs: Sequence[Callable[[], Any]], cost: int) -> list[Any]:
     """Run kernels in threads. Compiled code cannot hear Ctrl-C, so even one that is long is left to a thread."""
     if len(jobs) == 1 and cost < 5 * BRIEF:
         return [jobs[0]()]

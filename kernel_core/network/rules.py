@@ -81,88 +81,80 @@ def line(op: Any, values: Any, x: Any, b: Any, middle: float, half: float, start
             s[i], r[i] = b[i] * half, 0.0
 
 
+@scalar
+def clear_padding(op: Any, values: Any) -> None:
+    """Zero the position before the input's first, which is what a tap of −1 reads."""
+    for plane in range(3):
+        for i in range(op.a_start - op.a_channels, op.a_start):
+            values[plane, unsigned(i)] = 0.0
+
+
 @inner
-def convolve(op: Any, taps: Any, numbers: Any, values: Any, runs: Any, table: Any, mode: int) -> None:
-    banded, plane = mode != POINT, values.shape[1]
-    group = BANDS if banded else ROWS
-    width, channels, depth, source, source_channels = op.width, op.channels, op.depth, op.a_start, op.a_channels
-    block_size = (width * depth + 1) * LANES
-    members = table[width + 1]
-    run, position = 0, runs[0, 0]
+def convolve(op: Any, taps: Any, numbers: Any, values: Any, runs: Any, members: Any, mode: int) -> None:
+    clear_padding(op, values)
+    group, width, channels, depth = ROWS if mode == POINT else BANDS, op.width, op.channels, op.depth
+    run, position, stop = 0, runs[0, 0], runs[0, 1]
     while run < len(runs):
         for row in range(group):  # a last group that is short repeats its last member
             members[row] = position
-            if run < len(runs):
-                if position + 1 < runs[run, 1]:
-                    position += 1
-                else:
-                    run += 1
-                    position = runs[run, 0] if run < len(runs) else position
-        used = 0
-        for tap in range(width):
-            entry, highest = table[used], -1
-            for row in range(group):
-                read = taps[unsigned(members[row] * width + tap)]
-                highest = max(highest, read)
-                entry[row] = source + read * source_channels if read >= 0 else 0  # the arena starts with zeros
-            entry[ROWS] = (tap * depth + 1) * LANES
-            used += highest >= 0
-        for row in range(group):
-            table[used, row] = op.start + members[row] * channels
-        if banded:
-            for index in range(used + 1):
-                entry = table[index]
-                for row in range(BANDS):
-                    entry[BANDS + row] = entry[row] + plane
-                    entry[2 * BANDS + row] = entry[row] + 2 * plane
+            if position + 1 < stop:
+                position += 1
+            else:
+                run += 1
+                if run < len(runs):
+                    position, stop = runs[run, 0], runs[run, 1]
         for block in range((channels + LANES - 1) // LANES):
-            weights = numbers[op.weights + block * block_size :]
-            first, column = int(numbers[op.shift + block]), block * LANES
-            multiply_tile(values, table, used, weights, depth, first, column, channels - column, banded)
+            weights = numbers[op.weights + block * (width * depth + 1) * LANES :]
+            source, target = op.a_start + int(numbers[unsigned(op.shift + block)]), op.start + block * LANES
+            layer = values.shape[1], width, depth, source, op.a_channels, target, channels, channels - block * LANES
+            multiply_tile(values, taps, members, weights, layer, mode != POINT)
 
 
 @inner
 def blend(op: Any, taps: Any, numbers: Any, values: Any, runs: Any, mode: int) -> None:
-    width, channels, source, weights = op.width, op.channels, op.a_start, numbers[op.weights :]
+    clear_padding(op, values)
+    width, channels, source, target, weights = op.width, op.channels, op.a_start, op.start, numbers[op.weights :]
     for plane in range(1 if mode == POINT else 3):
         data = values[plane]
         for run in range(len(runs)):
-            for position in range(runs[run, 0], runs[run, 1]):
-                target = op.start + position * channels
-                for tap in range(width):
-                    read = taps[unsigned(position * width + tap)]
-                    weight = weights[unsigned(position * width + tap)]
-                    start = source + read * channels if read >= 0 else 0
-                    add_scaled(data, target, start, abs(weight) if plane == 2 else weight, channels, tap > 0)
+            for tap in range(width):
+                for position in range(runs[run, 0], runs[run, 1]):
+                    k = unsigned(position * width + tap)
+                    weight = abs(weights[k]) if plane == 2 else weights[k]
+                    add_scaled(
+                        data, target + position * channels, source + taps[k] * channels, weight, channels, tap > 0
+                    )
 
 
 @inner
 def pool(op: Any, taps: Any, values: Any, runs: Any, limits: Any, mode: int) -> None:
-    width, channels, source = op.width, op.channels, op.a_start
-    centres, slopes, radii = values[0], values[1], values[2]
+    width, channels, source, target = op.width, op.channels, op.a_start, op.start
+    c, s, r = values[0], values[1], values[2]
     for run in range(len(runs)):
         for position in range(runs[run, 0], runs[run, 1]):
-            reads = taps[position * width : (position + 1) * width]
-            for channel in range(channels):
-                c, s, r = -curves.HUGE, 0.0, 0.0
+            reads, out, begun = taps[position * width : (position + 1) * width], target + position * channels, False
+            for read in reads:
+                if read < 0:
+                    continue
+                start = source + read * channels
+                if not begun:
+                    for plane in range(1 if mode == POINT else 3):
+                        add_scaled(values[plane], out, start, 1.0, channels, False)
+                    begun = True
+                    continue
+                for channel in range(channels):
+                    i, j = unsigned(start + channel), unsigned(out + channel)
+                    if mode == POINT:
+                        c[j] = max(c[j], c[i])
+                    elif mode == ENCLOSE:
+                        c[j], s[j], r[j] = larger(c[i], s[i], r[i], c[j], s[j], r[j])
+                    else:
+                        c[j], s[j], r[j] = leader(c[i], s[i], c[j], s[j])
+            if mode == WALK:  # only the winner is conditioned on, not the order of the rest
                 for read in reads:
-                    if read >= 0:
-                        i = unsigned(source + read * channels + channel)
-                        if mode == POINT:
-                            c = max(c, centres[i])
-                        elif mode == ENCLOSE:
-                            c, s, r = larger(centres[i], slopes[i], radii[i], c, s, r)
-                        else:
-                            c, s, r = leader(centres[i], slopes[i], c, s)
-                j = unsigned(op.start + position * channels + channel)
-                centres[j] = c
-                if mode != POINT:
-                    slopes[j], radii[j] = s, r
-                if mode == WALK:  # only the winner is conditioned on, not the order of the rest
-                    for read in reads:
-                        if read >= 0:
-                            i = unsigned(source + read * channels + channel)
-                            keep_ahead(c, s, centres[i], slopes[i], limits)
+                    for channel in range(channels if read >= 0 else 0):
+                        i, j = unsigned(source + read * channels + channel), unsigned(out + channel)
+                        keep_ahead(c[j], s[j], c[i], s[i], limits)
 
 
 @inner

@@ -8,7 +8,7 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Sequence
-from typing import Literal
+from typing import Any, Literal
 from weakref import WeakValueDictionary
 
 import numpy as np
@@ -34,7 +34,7 @@ def _spread(tables: Sequence[NDArray]) -> list[NDArray]:
     ]
 
 
-def _node(kind: Kind, x: Tensor, tables: Sequence[Table], channels: int, *parameters: Array) -> Tensor:
+def _node(kind: Kind, x: Tensor, tables: Sequence[Table], channels: int, **parameters: Any) -> Tensor:
     """Join per-axis tables into taps. A coordinate outside the input is padding."""
     if len(tables) != x.ndim - 2:
         raise ModelError(f"It works over {len(tables)} axes, but its input has shape {x.shape[1:]}.")
@@ -52,7 +52,7 @@ def _node(kind: Kind, x: Tensor, tables: Sequence[Table], channels: int, *parame
         ]
         taps = functools.reduce(np.add, _spread([term.astype(np.int32) for term in terms]))
         taps = _TAPS[key] = np.maximum(taps, -1, out=taps).reshape(math.prod(shape[:-1]), -1)
-    return Tensor.of(Node(kind, (stored(x),), shape, taps, *parameters))
+    return Tensor.of(Node(kind, (stored(x),), shape, taps, **parameters))
 
 
 def _windows(
@@ -92,7 +92,8 @@ def _convolve(x: Tensor, weights: Array, tables: Sequence[Table], groups: int) -
     depth, channels = weights.shape[-2:]
     if groups < 1 or not channels or depth * groups != x.shape[-1] or channels % groups:
         raise ModelError(f"It expects {depth * groups} channels, but its input has {x.shape[-1]}.")
-    return _node(Kind.CONV, x, tables, channels, weights.reshape(-1, depth, channels), np.zeros((1, channels)))
+    by_tap = weights.reshape(-1, depth, channels)
+    return _node(Kind.CONV, x, tables, channels, weights=by_tap, shift=np.zeros((1, channels)))
 
 
 def conv(
@@ -133,7 +134,8 @@ def conv_transpose(
 def blend(x: Tensor, tables: Sequence[Table], weights: Sequence[Array]) -> Tensor:
     """A separable linear filter: on each axis, output i is the sum of ``weights[i, k] * input[tables[i, k]]``."""
     product = functools.reduce(np.multiply, _spread([np.ones((x.shape[0], 1)), *weights]))
-    return _node(Kind.BLEND, x, tables, x.shape[-1], product.reshape(-1, math.prod(w.shape[1] for w in weights) or 1))
+    width = math.prod(table.shape[1] for table in tables) or 1
+    return _node(Kind.BLEND, x, tables, x.shape[-1], weights=product.reshape(-1, width))
 
 
 def pool(

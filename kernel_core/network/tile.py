@@ -5,14 +5,17 @@ segmentation network. BLAS needs its input copied, and is slow on such narrow la
 whatever the processor has.
 """
 
+import functools
+import os
 from typing import Any
 
 from llvmlite import ir
-from numba import types
-from numba.core import cgutils, codegen, config
-from numba.extending import intrinsic
+from numba import extending, types
+from numba.core import cgutils, codegen
 
-_FEATURES = codegen.get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
+intrinsic: Any = extending.intrinsic
+
+_FEATURES = os.environ.get("NUMBA_CPU_FEATURES", codegen.get_host_cpu_features())
 LANES = 8 if "+avx512f" in _FEATURES else 4
 """Channels handled at once: as many as let `ROWS` vectors stay in registers."""
 ROWS = 12
@@ -75,43 +78,51 @@ def add_scaled(_: Any, values: Any, target: Any, source: Any, scale: Any, count:
 
 
 @intrinsic
-def multiply_tile(
-    _: Any, values: Any, table: Any, taps: Any, block: Any, depth: Any, first: Any, column: Any, lanes: Any, banded: Any
-) -> Any:
-    """Compute ``lanes`` output channels of a convolution, from ``column`` on, for `ROWS` rows.
+def multiply_tile(_: Any, values: Any, taps: Any, members: Any, block: Any, layer: Any, banded: Any) -> Any:
+    """Compute `LANES` output channels of a convolution at the positions in ``members``.
 
-    ``block`` is a vector of biases, then vectors of weights. For each ``tap < taps``, ``table[tap]`` says where in
-    ``values`` each row reads, and last where in ``block`` the tap's weights are; ``table[taps]`` says where each row
-    is written. A row reads ``depth`` channels, from ``first`` on. When ``banded``, the rows are `BANDS` centres, then
-    as many slopes, which take no bias, and as many radii, which also take the weights' absolute values.
+    ``block`` is a vector of biases, then one of weights for each tap and input channel. There are `ROWS` members; or
+    when ``banded``, `BANDS` of them, each with a centre, a slope, which takes no bias, and a radius, which also takes
+    the weights' absolute values. ``layer`` holds the numbers that `_tile` names.
     """
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        _, _, taps, _, depth, first, column, lanes, banded = arguments
-        values, table, block = (_data(context, builder, signature.args[i], arguments[i]) for i in (0, 1, 3))
-
-        def entries(line: Any) -> list[Any]:
-            start = builder.gep(table, [builder.mul(line, _INDEX(ROWS + 1))])
-            return [builder.load(builder.gep(start, [_INDEX(row)])) for row in range(ROWS + 1)]
-
-        sign_mask = _repeat(builder, builder.select(banded, _INDEX(2**63 - 1), _INDEX(-1)))
-        bias = _load(builder, block, _INDEX(0))
-        later = builder.select(banded, _VECTOR(None), bias)
-        totals = [cgutils.alloca_once_value(builder, bias if row < BANDS else later) for row in range(ROWS)]
-        source = builder.gep(values, [first])
-        with cgutils.for_range(builder, taps) as tap:
-            *starts, own = entries(tap.index)
-            rows, weights = [builder.gep(source, [start]) for start in starts], builder.gep(block, [own])
-            with cgutils.for_range(builder, depth) as channel:
-                weight = _load(builder, weights, builder.mul(channel.index, _INDEX(LANES)))
-                size = builder.bitcast(builder.and_(builder.bitcast(weight, _BITS), sign_mask), _VECTOR)
-                for row, total in enumerate(totals):
-                    number = _repeat(builder, builder.load(builder.gep(rows[row], [channel.index])))
-                    factor = weight if row < 2 * BANDS else size
-                    builder.store(_multiply_add(builder, number, factor, builder.load(total)), total)
-        for total, start in zip(totals, entries(taps), strict=False):
-            _store(builder, builder.load(total), builder.gep(values, [column]), start, lanes)
+        arrays = [_data(context, builder, signature.args[i], arguments[i]) for i in range(4)]
+        numbers = cgutils.unpack_tuple(builder, arguments[4])
+        with builder.if_else(arguments[5]) as branches:
+            for branch, planes in zip(branches, (3, 1), strict=True):
+                with branch:
+                    _tile(builder, planes, *arrays, *numbers)
         return context.get_dummy_value()
 
-    whole = types.int64
-    return types.void(values, table, whole, block, whole, whole, whole, whole, types.boolean), generate
+    return types.void(values, taps, members, block, layer, types.boolean), generate
+
+
+def _tile(builder: Any, planes: int, values: Any, taps: Any, members: Any, block: Any, *layer: Any) -> None:
+    plane_size, width, depth, source, source_stride, target, target_stride, lanes = layer
+    positions = [builder.load(builder.gep(members, [_INDEX(row)])) for row in range(ROWS // planes)]
+    tables = [builder.gep(taps, [builder.mul(position, width)]) for position in positions]
+    starts = [builder.gep(values, [builder.mul(plane_size, _INDEX(plane))]) for plane in range(planes)]
+    bias = _load(builder, block, _INDEX(0))
+    totals = [
+        [cgutils.alloca_once_value(builder, _VECTOR(None) if p else bias) for _ in positions] for p in range(planes)
+    ]
+    with cgutils.for_range(builder, width) as tap:
+        reads = [builder.sext(builder.load(builder.gep(table, [tap.index])), _INDEX) for table in tables]
+        with builder.if_then(builder.icmp_signed(">=", functools.reduce(builder.and_, reads), _INDEX(0)), likely=True):
+            offsets = [builder.add(source, builder.mul(read, source_stride)) for read in reads]
+            first = builder.add(builder.mul(tap.index, depth), _INDEX(1))
+            with cgutils.for_range(builder, depth) as channel:
+                weight = _load(builder, block, builder.mul(builder.add(first, channel.index), _INDEX(LANES)))
+                size = builder.and_(builder.bitcast(weight, _BITS), _BITS([_INDEX(2**63 - 1)] * LANES))
+                factors = weight, weight, builder.bitcast(size, _VECTOR)
+                for start, row, factor in zip(starts, totals, factors, strict=False):
+                    inputs = builder.gep(start, [channel.index])
+                    for offset, total in zip(offsets, row, strict=True):
+                        number = _repeat(builder, builder.load(builder.gep(inputs, [offset])))
+                        builder.store(_multiply_add(builder, number, factor, builder.load(total)), total)
+    for start, row in zip(starts, totals, strict=True):
+        for position, total in zip(positions, row, strict=True):
+            _store(
+                builder, builder.load(total), start, builder.add(target, builder.mul(position, target_stride)), lanes
+            )

@@ -21,7 +21,7 @@ from kernel_core.selective.line import Line
 from kernel_core.selective.pivot import Pivot
 from kernel_core.selective.regions import Region, Threshold
 from kernel_core.selective.result import SelectiveResult
-from kernel_core.selective.search import Search, reach
+from kernel_core.selective.search import UNSEARCHED, Search
 from kernel_core.selective.selection import Selection, select
 from kernel_core.validation import one_of, real_number
 
@@ -234,21 +234,13 @@ def region_test(
 
 def _result(line: Line, pivot: Pivot, settings: Settings, mismatch: float | None, converged: bool) -> SelectiveResult:
     selection, search, delta = line.selection, pivot.search, settings.delta / line.stderr
-    if search is None:
-        truncation, undecided = np.empty((0, 2)), np.array([[-np.inf, np.inf]])
-    else:
-        truncation, undecided = (line.selected + line.scale * search.intervals(inside) for inside in (True, False))
-        if settings.conditioning == "activations":
-            end = reach(line.selected / line.scale) * line.scale
-            truncation = truncation.clip(-end, end)
     return SelectiveResult(
         log_pvalue_bounds=pivot.log_pvalue(settings.alternative, delta),
         naive_pvalue=_naive(line, settings.alternative, settings.delta),
         statistic=line.statistic,
         stderr=line.stderr,
         selection_statistic=line.selected,
-        truncation=truncation,
-        undecided=undecided,
+        segments=UNSEARCHED if search is None else search.segments,
         pixels=line.pixels,
         shape=selection.selector.sides,
         image=selection.shown,

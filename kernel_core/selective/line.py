@@ -65,29 +65,32 @@ class Line:
     def program(self) -> Program:
         return self.selection.selector.compiled(self.selection.target).program
 
-    def watched(self) -> NDArray[np.int32]:
+    def watched(self, program: Program) -> NDArray[np.int32]:
         selection, count = self.selection, self.selection.selector.pixels
         if self.alone:
             pixels = [self.pixels, surroundings(self.pixels, selection.selector.sides, None, selection.include)]
         elif selection.include is not None:
             pixels = [np.flatnonzero(selection.include)]
         else:
-            return self.program.everything
+            return program.everything
         return np.concatenate([*pixels, np.arange(count, len(selection.margins))]).astype(np.int32)
 
     def task(self, direction: Array) -> Task:
         """The line as the kernels take it, with fresh notes."""
-        watched, margins = self.watched(), self.selection.margins
-        count = len(watched)
+        program, margins = self.program, self.selection.margins
+        watched = self.watched(program)
+        count, observed = len(watched), margins if watched is program.everything else margins[watched]
+        few = min(program.cost * count // (4 * len(margins) * program.cost_of_one), count // 4, 32)
         return Task(
             self.selection.seen.reshape(-1),
             direction,
             watched,
-            margins if watched is self.program.everything else margins[watched],
+            observed,
+            closest=np.abs(observed).argpartition(few)[:few].copy() if few >= 6 else np.empty(0, np.int64),
             safe=np.zeros((count, 2)),
             chosen=np.empty(count + 1, np.int64),
             wanted=np.empty(count, np.int32),
-            step=np.full(1, np.inf),
+            step=np.array([np.inf]),
         )
 
     def require_linear(self, what: str) -> None:

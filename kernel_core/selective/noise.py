@@ -110,7 +110,7 @@ def _cholesky(matrix: Array) -> Array:
         raise _not_a_covariance("it is not symmetric")
     for jitter in (1e-12, 10 * _ROUNDING):  # a singular matrix is a covariance too
         try:
-            return np.linalg.cholesky(matrix + np.diag(np.full(len(matrix), jitter * size)))
+            return np.asarray(np.linalg.cholesky(matrix + np.diag(np.full(len(matrix), jitter * size))), dtype=float)
         except np.linalg.LinAlgError:
             continue
     raise _not_a_covariance("it is not positive semi-definite")
@@ -145,7 +145,8 @@ class Operator(Noise):
     def _root_times(self, vector: Array, steps: int) -> tuple[Array, bool]:
         """Σ^½ times a vector, by Lanczos iteration, whose eigenvalues also reveal an indefinite Σ."""
         length = float(np.linalg.norm(vector))
-        basis, diagonal, beside = [vector / length], [], []
+        basis, diagonal = [vector / length], []
+        beside: list[float] = []
         weights, converged = np.zeros(0), False
         for step in range(1, steps + 1):
             product = self._product(basis[-1])
@@ -162,17 +163,20 @@ class Operator(Noise):
                 if converged := bool(exhausted or change < 1e-4 * np.linalg.norm(weights)):
                     break
             basis.append(product / beside[-1])
-        return length * sum(weight * part for weight, part in zip(weights, basis, strict=False)), converged
+        return length * (weights @ np.array(basis[: len(weights)])), converged
 
 
-def single_source(image: Array) -> Array | None:
-    """If the channels are copies of one grey image, perhaps each rescaled: their relative gains, as one row."""
+def single_source(image: Array, sigma: float = 0.0) -> Array | None:
+    """If the channels are copies of one grey image, perhaps each rescaled: their relative gains, as one row.
+
+    Compression leaves copies slightly different, but far less so than independent noise of size ``sigma`` would.
+    """
     if image.shape[1] == 1 or len(image) < 8:
         return None
     for sample in (image[:: max(len(image) // 64, 1)], image):
         centred = sample - sample.mean(axis=0)
         values, vectors = np.linalg.eigh(centred.T @ centred)
-        if values[-2] > 1e-9 * values[-1]:
+        if values[-2] > max(1e-9 * values[-1], len(sample) * (sigma / 4) ** 2):
             return None
     return (vectors[:, -1] / np.abs(vectors[:, -1]).max())[None] if values[-1] > 0 else None
 
@@ -199,16 +203,17 @@ def noise_model(sigma: Any, covariance: Any, image: Array, sides: tuple[int, ...
             "pass covariance=estimate_noise(image)."
         )
     pixels, channels = image.shape
-    grey = single_source(image)
-    noise: Noise
     if sigma is not None:
         if isinstance(sigma, float) or np.ndim(sigma) == 0:
             sigma = real_number("sigma", sigma, above=0)
         else:
             sigma = _per_pixel(sigma, sides, channels, include)
+        grey = single_source(image, sigma if isinstance(sigma, float) else sigma.min())
         if grey is None:
             return Independent(sigma)
         return Channels(Independent(sigma if isinstance(sigma, float) else sigma.max(axis=1, keepdims=True)), grey)
+    noise: Noise
+    grey = single_source(image)
     if hasattr(covariance, "for_image"):
         noise = covariance.for_image(sides, channels, grey)
     else:

@@ -12,6 +12,7 @@ import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -172,10 +173,10 @@ def _fit(
     return unpack(optimize.least_squares(misfit, start, bounds=bounds, ftol=1e-4, xtol=1e-4).x)
 
 
-def _as_fields(images: ArrayLike | Sequence[ArrayLike]) -> tuple[list[Array], float]:
+def _as_fields(images: Any) -> tuple[list[Array], float]:
     """The images with channel axes, less what they have in common; and the share of the noise that this leaves."""
     several = isinstance(images, list | tuple) and len(images) > 0 and all(np.ndim(image) for image in images)
-    arrays = [image_array(image) for image in (images if several else [images])]  # type: ignore[union-attr]
+    arrays = [image_array(image) for image in (images if several else [images])]
     arrays = [array if has_channels(array.shape) else array[..., None] for array in arrays]
     if arrays[0].ndim == 5:
         arrays = list(arrays[0])

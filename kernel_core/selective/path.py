@@ -88,7 +88,7 @@ class _Walker:
 
     def __init__(self, line: Line, end: float) -> None:
         self.program, self.task = line.program, line.task(line.direction())
-        self.position, self.end = 0.0, end
+        self.position, self.end, self.pieces = 0.0, end, 0
         self.state = self.task.observed > 0
         self.ends, self.counts, self.flips = [np.empty(0)], [np.empty(0, int)], [np.empty(0, np.int64)]
 
@@ -97,6 +97,7 @@ class _Walker:
         flips = np.empty(len(self.state) + 4096, np.int64)
         with self.program.machine() as machine:
             self.position, pieces, flipped = walk(machine, self.task, self.state, self.position, self.end, steps, flips)
+        self.pieces += pieces
         self.ends.append(steps[:pieces, 0].copy())
         self.counts.append(steps[:pieces, 1].astype(int) + sum(map(len, self.flips)))
         self.flips.append(flips[:flipped].copy())
@@ -182,6 +183,6 @@ def homotopy_path(
             side_by_side([walker.step for walker in going], line.program.cost)
             if time.monotonic() > deadline:
                 break
-            count = sum(len(part) for walker in walkers for part in walker.ends)
+            count = sum(walker.pieces for walker in walkers)
             report(Progress(walkers[1].position - walkers[0].position, ends[1] - ends[0], f"{count:,} pieces"))
     return _assemble(line, walkers)

@@ -12,7 +12,7 @@ from scipy.special import log_ndtr
 
 from kernel_core.network.graph import Array
 from kernel_core.selective.normal import tail_masses
-from kernel_core.selective.search import Search
+from kernel_core.selective.search import Search, intervals
 
 LOWER, UPPER = range(2)
 _LOG_2 = math.log(2)
@@ -148,7 +148,7 @@ class Pivot:
             return np.exp(-0.5 * ((values - centre) / deviation) ** 2) / (deviation * math.sqrt(2 * math.pi))
         z, masses = (self.selected - mean) / self.spread, np.empty((2, 2))
         tail_masses(self.search.segments, z, 0.0, 0.0, masses)
-        low, high = self.search.intervals(inside=True).T
+        low, high = intervals(self.search.segments, inside=True).T
         offsets = values[..., None] - self.selected
         if self.gamma:  # the chance that the added noise carries each value into each interval
             start, stop = (low * self.spread - offsets) / self.gamma, (high * self.spread - offsets) / self.gamma

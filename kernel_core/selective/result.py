@@ -15,6 +15,7 @@ from kernel_core.network.graph import Array
 from kernel_core.progress import Progress, ProgressOption, reporting
 from kernel_core.selective.contrasts import Mask, Pixels
 from kernel_core.selective.pivot import LOWER, UPPER, Pivot
+from kernel_core.selective.search import intervals, reach
 from kernel_core.validation import real_number
 
 if TYPE_CHECKING:
@@ -38,9 +39,8 @@ class SelectiveResult:
     selection_statistic : float
         The same difference in the image that the network was shown, which marks the observed place on the line. It is
         ``statistic`` unless the test is randomized.
-    truncation, undecided : ndarray of shape (k, 2)
-        The intervals on which the selection is proved to be the observed one, and those that the search had no need
-        or no time to decide. The rest of the line is proved to give another selection.
+    segments : ndarray
+        The search's findings as it left them; see `truncation` and `undecided`.
     method : {"exact", "carved", "fission"}
         The last two are randomized tests, with and without the truncation set.
     seed : int or None
@@ -58,8 +58,7 @@ class SelectiveResult:
     statistic: float
     stderr: float
     selection_statistic: float
-    truncation: Array
-    undecided: Array
+    segments: Array
     pixels: Pixels
     shape: tuple[int, ...]
     image: Array
@@ -90,6 +89,21 @@ class SelectiveResult:
     @property
     def pvalue_bounds(self) -> tuple[float, float]:
         return math.exp(self.log_pvalue_bounds[0]), self.pvalue
+
+    @property
+    def truncation(self) -> Array:
+        """The (k, 2) intervals on which the selection is proved to be the observed one."""
+        found, scale = self._intervals(inside=True), self.stderr * self.pivot.spread
+        end = reach(self.selection_statistic / scale) * scale
+        return found.clip(-end, end) if self.conditioning == "activations" else found
+
+    @property
+    def undecided(self) -> Array:
+        """The intervals that the search had no need or no time to decide. Elsewhere, the selection differs."""
+        return self._intervals(inside=False)
+
+    def _intervals(self, inside: bool) -> Array:
+        return self.selection_statistic + self.stderr * self.pivot.spread * intervals(self.segments, inside)
 
     @property
     def mask(self) -> Mask:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import itertools
 import math
-from typing import Any
 
 import numpy as np
 
@@ -14,17 +13,20 @@ from kernel_core.network.model import Network
 from kernel_core.network.program import Program
 from kernel_core.selective import heads
 from kernel_core.selective.contrasts import Mask
+from kernel_core.selective.noise import Channels, Independent, Noise
 from kernel_core.selective.selector import Selector
 
 _PAIRS = 1024
 _MEDIAN_GAP = 0.9539  # of |a − b|, for independent standard normals
 
 
-def advice(selector: Selector, image: Array, sigma: Any, include: Mask | None) -> str:
+def advice(selector: Selector, image: Array, noise: Noise, include: Mask | None) -> str:
     """What looks wrong, in words; empty if nothing does."""
     notes = [_range(selector.model, selector.shape, image)] if isinstance(selector.model, Network) else []
-    if isinstance(sigma, int | float | np.number):
-        notes.append(_noise(image, float(sigma), include))
+    if isinstance(noise, Channels) and len(noise.mixing) == 1 and noise.least_variance == 1:  # grey stored as colour
+        image, noise = image[:, [np.abs(noise.mixing).argmax()]], noise.each
+    if isinstance(noise, Independent) and isinstance(noise.sigma, float):
+        notes.append(_noise(image, noise.sigma, include))
     return " ".join(filter(None, notes))
 
 
@@ -69,17 +71,20 @@ def _saturates(network: Network, shape: tuple[int, ...], image: Array) -> bool:
 
 def _noise(image: Array, sigma: float, include: Mask | None) -> str:
     step = (len(image) // _PAIRS) | 1
-    gaps = np.abs(image[1::step, 0] - image[:-1:step, 0])
+    gaps = image[1::step] - image[:-1:step]
     if include is not None:
         gaps = gaps[include[1::step] & include[:-1:step]]
     if len(gaps) < 200:
         return ""
-    gaps.partition(len(gaps) // 2)
-    ratio, allowed = gaps[len(gaps) // 2] / (_MEDIAN_GAP * sigma), 1.15 + 6 / math.sqrt(len(gaps))
-    if ratio == 0 or 1 / allowed < ratio < allowed:
+    sizes, chance = np.abs(gaps[:, 0]), 6 / math.sqrt(len(gaps))
+    sizes.partition(len(sizes) // 2)
+    ratio = sizes[len(sizes) // 2] / (_MEDIAN_GAP * sigma)
+    if ratio > 1.15 + chance:
+        finding = "Neighbouring pixels differ more than sigma allows."
+    elif 0 < ratio < 1 / (1.15 + chance):
+        finding = "Neighbouring pixels differ less than sigma implies, as they do when noise is correlated."
+    elif gaps.shape[1] > 1 and np.sign(gaps[:, 0] * gaps[:, 1]).mean() > 0.1 + chance:
+        finding = "The channels vary together, but sigma= takes their noise to be independent."
+    else:
         return ""
-    finding = "more than sigma allows" if ratio > 1 else "less than sigma implies, as they do when noise is correlated"
-    return (
-        f"Neighbouring pixels differ {finding}. The p-value is valid only if the noise is as stated: "
-        "consider covariance=estimate_noise(image)."
-    )
+    return f"{finding} The p-value is valid only if the noise is as stated: consider covariance=estimate_noise(image)."

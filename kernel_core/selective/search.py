@@ -15,14 +15,16 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from kernel_core.network.graph import Array
+from kernel_core.network.interpreter import Machine
 from kernel_core.network.program import BRIEF, side_by_side
 from kernel_core.selective.normal import HIGH, INSIDE, LOW, STATE, tail_masses
-from kernel_core.selective.search_kernel import FAR, SPARE_ROWS, advance
+from kernel_core.selective.search_kernel import FAR, SPARE_ROWS, Task, advance
 
 if TYPE_CHECKING:
     from kernel_core.selective.line import Line
 
 _MAX_THREADS = min(len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1, 8)
+UNSEARCHED = np.array([[-np.inf, np.inf, FAR]])
 _MEMORY_FOR_THREADS = 3 * 2**30
 
 
@@ -40,6 +42,11 @@ def merged(intervals: Array) -> Array:
         else:
             joined.append([low, high])
     return np.array(joined).reshape(-1, 2)
+
+
+def intervals(segments: Array, inside: bool) -> Array:
+    """The ranges of offsets that are proved inside, or else those that are undecided."""
+    return merged(segments[(segments[:, STATE] == INSIDE) == inside])
 
 
 @dataclass(eq=False)
@@ -66,12 +73,10 @@ class Search:
         """A truncation set that is one interval around the observed value."""
         return cls(np.array([(low, 0.0, INSIDE), (0.0, high, INSIDE)]), 0.0, line)
 
-    def intervals(self, inside: bool) -> Array:
-        return merged(self.segments[(self.segments[:, STATE] == INSIDE) == inside])
-
     def surrounds(self, margin: float) -> bool:
         """Whether the observed value is proved to lie this far inside the truncation set."""
-        return any(low < -margin and margin < high for low, high in self.intervals(inside=True).tolist())
+        inside = [(low, high) for low, high, state in self.segments.tolist() if state == INSIDE]
+        return all(any(low <= offset <= high for low, high in inside) for offset in (-margin, margin))
 
     def settle(self, z: float, log_tolerance: float, deadline: float, tick: Callable[[], object] | None = None) -> bool:
         """Search until, on each side, what is undecided is this small a share of what is inside, or the time is up.
@@ -80,18 +85,20 @@ class Search:
         finite segments.
         """
         segments = self.segments
-        if self._line is None or not segments[:, STATE].any():
-            return not segments[:, STATE].any()
+        if not np.count_nonzero(segments[:, STATE]):
+            return True
+        if self._line is None:
+            return False
         tails = segments[:0]
         if log_tolerance == -math.inf:
             endless = np.isinf(segments[:, HIGH] - segments[:, LOW])
             segments, tails = segments[~endless], segments[endless]
         # Without a floor, a side with nothing inside would be searched for ever.
-        floor = np.full(2, -32.0 - math.log1p(abs(z)))
+        floor = np.array([-32.0 - math.log1p(abs(z))] * 2)
         program, direction = self._line.program, self._line.direction()
         threads = max(min(_MAX_THREADS, _MEMORY_FOR_THREADS // program.memory), 1)
         with ExitStack() as borrowed:
-            workers = []
+            workers: list[tuple[Machine, Task]] = []
             budget, shares, proved, known = BRIEF // 8, [segments], segments[:0], floor
             while True:
                 while len(workers) < len(shares):
@@ -117,7 +124,7 @@ class Search:
 
 
 def _work(
-    machine: object, task: object, share: Array, z: float, known: Array, log_tolerance: float, budget: int
+    machine: Machine, task: Task, share: Array, z: float, known: Array, log_tolerance: float, budget: int
 ) -> tuple[Array, bool]:
     room = np.empty((2 * len(share) + 16 * SPARE_ROWS, 4))
     room[: len(share), :3] = share

@@ -31,6 +31,7 @@ class Task(NamedTuple):
     direction: Any
     watched: Any  # the outputs
     observed: Any  # their margins at offset 0
+    closest: Any  # indices of a few with the least margins, if they are far cheaper than all
     safe: Any  # for each, a range of offsets over which it is proved to agree
     chosen: Any  # scratch: indices into watched
     wanted: Any  # scratch: the same as outputs
@@ -134,19 +135,19 @@ def _chase(machine: Machine, task: Task, witnesses: Any, start: float, end: floa
             blur = max(blur, radii[i])
             if first == -1.0 and last > -1.0:
                 if last > reach:
-                    reach, sharp = last, radii[i] < 0.1 * abs(slope)
+                    reach, sharp = last, radii[i] < 0.2 * abs(slope)
                 room = max(room, (wrongness + slope) / radii[i] if radii[i] > 0.0 else np.inf)
         if reach == 1.0:
             if stop == end:
                 return end, passes
             # A radius grows at least with the square of the step, and faster the deeper the network.
-            start, task.step[0] = stop, length * min(max((0.4 * room) ** 0.3, 0.7), 4.0)
+            start, task.step[0] = stop, length * min(max((0.4 * room) ** 0.3, 0.7), 6.0)
             continue
         if reach > -1.0:
             start += 0.5 * (stop - start) * (reach + 1.0)
         if sharp or blur == 0.0 or length < 1e3 * RESOLUTION * (1.0 + abs(start)):
             return start, passes
-        task.step[0] = length * (0.6 if reach > -1.0 else 0.3)
+        task.step[0] = length * (0.7 if reach > -1.0 else 0.35)
     return start, steps
 
 
@@ -207,27 +208,29 @@ def advance(
             count = _push(segments, _push(segments, count, z, low, cut, FAR), z, cut, high, FAR)
             continue
 
+        middle = 0.5 * (low + high)
+        tiny = high - low < RESOLUTION * (0.01 + abs(middle))
+        # Next to the observed value, a few outputs with the least margins stand in for all until they agree.
+        hasty = state == FAR and len(task.closest) > 0 and (low == 0.0 or high == 0.0) and not tiny
         active = 0
-        for j in range(len(task.watched)):
+        for k in range(len(task.closest) if hasty else len(task.watched)):
+            j = task.closest[k] if hasty else k
             if not (task.safe[j, 0] <= low and high <= task.safe[j, 1]):
                 task.chosen[active], task.wanted[active] = j, task.watched[j]
                 active += 1
         if active == 0:
-            count = _push(segments, count, z, low, high, INSIDE)
+            count = _push(segments, count, z, low, high, NEAR if hasty else INSIDE)
             continue
         cost = plan(machine, task.wanted[:active]) + _OVERHEAD
-        budget -= 10 * len(task.watched) + 500 * count
-        middle = 0.5 * (low + high)
-        tiny = high - low < RESOLUTION * (0.01 + abs(middle))
+        budget -= (0 if hasty else 10 * len(task.watched)) + 500 * count
 
         if state != CLOSING or tiny:
             run(machine, task.image, task.direction, middle, 0.0, POINT)
             budget -= cost // 2
             worst, earliest = _witnesses(machine, task, active)
-            if tiny:
-                count = _push(segments, count, z, low, high, INSIDE) if worst < 0 else count
-                continue
-            if worst >= 0:  # one wrong pixel is enough to exclude, and needs only its own receptive field
+            if worst < 0 and (tiny or hasty):
+                count = _push(segments, count, z, low, high, INSIDE if tiny else CLOSING)
+            if worst >= 0 and not tiny:  # one wrong pixel is enough to exclude, and needs only its own receptive field
                 for end in (low, high):
                     witness = earliest if abs(end) < abs(middle) else worst
                     witnesses = task.chosen[len(task.watched) :]
@@ -241,6 +244,7 @@ def advance(
                     count = _push(segments, count, z, min(reached, end), max(reached, end), FAR)
                     if reached == middle and passes < steps:  # a witness with no margin says nothing about steps
                         task.step[0] = high - low
+            if worst >= 0 or tiny or hasty:
                 continue
 
         may_low, must_low, must_high, may_high = _enclose(machine, task, active, low, high)

@@ -109,7 +109,7 @@ def select(
         seen = flat + gamma * noise.draw(stream, flat.shape)
         if reference is not None:
             reference_seen = reference + gamma * noise.draw(stream, flat.shape).mean(axis=1)
-    advice = sanity.advice(selector, flat, sigma, mask)
+    advice = sanity.advice(selector, flat, noise, mask)
     target = selector.target(seen)
     margins = selector.margins(seen, target)
     if len(margins) > selector.pixels and margins[selector.pixels :].min() <= 0:

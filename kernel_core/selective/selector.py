@@ -30,6 +30,10 @@ class Compiled:
     curved: bool
     depth: int  # nonlinear layers
 
+    @property
+    def memory(self) -> int:
+        return self.program.memory
+
 
 @dataclass(frozen=True, eq=False)
 class Selector:

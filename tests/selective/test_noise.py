@@ -78,6 +78,12 @@ def test_grey_stored_as_colour_has_one_channels_worth_of_noise():
     colour, region = np.stack([grey] * 3, axis=-1), kc.Threshold(0.0)
     stated = kc.selective_test(network, colour, sigma=1.0, region=region)
     assert stated.stderr == pytest.approx(np.sqrt(1 / stated.mask.sum() + 1 / (~stated.mask).sum()))
+    compressed = colour + 0.05 * np.random.default_rng(1).normal(size=colour.shape)
+    assert kc.selective_test(network, compressed, sigma=1.0, region=region).stderr == pytest.approx(
+        stated.stderr, rel=0.05
+    )
+    with pytest.warns(kc.InferenceWarning, match="channels vary together"):
+        kc.selective_test(network, 0.9 * colour + 8 * (compressed - colour), sigma=1.0, region=region)
     for source in (grey, colour):
         estimated = kc.selective_test(network, colour, covariance=kc.estimate_noise(source), region=region)
         assert estimated.stderr == pytest.approx(stated.stderr * kc.estimate_noise(grey).sigma)

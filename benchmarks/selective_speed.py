@@ -1,0 +1,137 @@
+"""Time and memory of selective inference: at start-up, on large images, on other people's networks, and as inputs grow.
+
+    python benchmarks/selective_speed.py start | large | scaling | models DATA_FOLDER
+
+DATA_FOLDER holds models/ and brain_mri_yes_no/, which are not part of the repository.
+"""
+
+from __future__ import annotations
+
+import os
+import resource
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+import tracemalloc
+import warnings
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+from selective_common import MODELS, forward_pass, image, record, timed
+
+import kernel_core as kc
+
+SCRIPT = """
+import sys, numpy as np, kernel_core as kc
+network, side = kc.load_network(sys.argv[1]), int(sys.argv[2])
+try:
+    print(flush=True)
+    kc.selective_test(network, np.random.default_rng(0).normal(0.3, size=(side, side)), sigma=1.0, progress=False)
+except KeyboardInterrupt:
+    print("stopped", flush=True)
+"""
+
+
+def start() -> None:
+    def command(model: str, side: int) -> list:
+        return [sys.executable, "-c", SCRIPT, MODELS / model, str(side)]
+
+    with tempfile.TemporaryDirectory() as cache:
+        options = {"env": os.environ | {"NUMBA_CACHE_DIR": cache}, "capture_output": True, "check": True, "text": True}
+        seconds, first = timed(lambda: subprocess.run(command("paper.keras", 16), **options))
+        record("selective_speed", "first run", {"seconds": seconds, "said": first.stderr.strip()})
+        for model in ("paper.keras", "unet.onnx"):
+            seconds = np.median([timed(lambda m=model: subprocess.run(command(m, 32), **options))[0] for _ in range(3)])
+            record("selective_speed", f"new process, {model}", {"seconds": seconds})
+    delays = []
+    for wait in (1.5, 2.5, 3.5):
+        with subprocess.Popen(command("unet.onnx", 1024), stdout=subprocess.PIPE, text=True) as child:
+            child.stdout.readline()
+            time.sleep(wait)
+            child.send_signal(signal.SIGINT)
+            seconds, said = timed(child.stdout.readline)
+        assert said == "stopped\n", "the search ended before it was interrupted"
+        delays.append(seconds)
+    record("selective_speed", "Ctrl-C, unet 1024", {"longest_seconds": max(delays)})
+
+
+def large() -> None:
+    network = kc.load_network(MODELS / "unet.onnx")
+    for side in (256, 1024):
+        images, forward = [image(seed, side, 1.5) for seed in range(5)], forward_pass("unet", side)
+        calls = {
+            "forward pass": network,
+            "one blob": lambda x: kc.component_tests(network, x, sigma=1.0, at=np.array(x.shape) // 2, progress=False),
+            "whole mask": lambda x: kc.selective_test(network, x, sigma=1.0, progress=False),
+        }
+        for name, call in calls.items():
+            first, *rest = (timed(lambda x=x, call=call: call(x))[0] for x in images)
+            peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
+            figures = {"first_s": first, "seconds": np.mean(rest), "passes": np.mean(rest) / forward, "peak_gb": peak}
+            record("selective_speed", f"unet {side}, {name}", figures | {"onnxruntime_s": forward})
+
+
+def scaling() -> None:
+    """Each public function on a small image, and on ones with ten and a hundred times the pixels."""
+    network = kc.data.example_network("paper")
+    known = {"sigma": 1.0, "progress": False}
+    calls = {
+        "network": network,
+        "selective_test": lambda x: kc.selective_test(network, x, **known),
+        "randomized": lambda x: kc.selective_test(network, x, randomize=0.5, rng=0, **known),
+        "with confidence_interval": lambda x: kc.selective_test(network, x, **known).confidence_interval(),
+        "component_tests": lambda x: kc.component_tests(network, x, **known),
+        "component_tests, randomized": lambda x: kc.component_tests(network, x, randomize=0.5, rng=0, **known),
+        "component_tests, estimated noise": lambda x: kc.component_tests(
+            network, x, covariance=kc.estimate_noise(x + np.roll(x, 1, 0)), progress=False
+        ),
+        "component_tests to_frame": lambda x: kc.component_tests(network, x, **known).to_frame(progress=False),
+        "estimate_noise": lambda x: kc.estimate_noise(x + np.roll(x, 1, 0)),
+        "pixel_permutation_test": lambda x: kc.pixel_permutation_test(network, x, n_resamples=99, progress=False),
+        "homotopy_path": lambda x: kc.homotopy_path(network, x, time_budget=20, **known),
+    }
+    for name, call in calls.items():
+        figures = {}
+        for side in (36, 116, 360):
+            x = np.random.default_rng(7).normal(size=(side, side))
+            network(x), call(x[:36, :36])
+            figures[f"{side} s"] = timed(lambda x=x, call=call: call(x))[0]
+        tracemalloc.start()
+        call(x[:116, :116])
+        figures["116 MB"] = tracemalloc.get_traced_memory()[1] / 2**20
+        tracemalloc.stop()
+        record("selective_scaling", name, figures)
+
+
+def models(folder: str) -> None:
+    """Each network on one brain slice, at its own size and range, with noise of 5% of that range added."""
+    slice_ = Image.open(sorted(Path(folder, "brain_mri_yes_no", "yes").iterdir())[1]).convert("L")
+    for file, top, region in [
+        ("si_seg_4x4.h5", 3, kc.Threshold()),
+        ("resnet8_cifar10.h5", 255, kc.CAM()),
+        ("mini_xception_gap.hdf5", 1, kc.CAM()),
+        ("unet_sed_torch.onnx", 1, kc.Threshold()),
+        ("denoising_ae_keras300.keras", 1, kc.ReconstructionError(0.12)),
+        ("brain_tumour_cnn.model", 1, kc.CAM()),
+    ]:
+        network = kc.load_network(Path(folder, "models", file))
+        sides, sigma = network.input_shape[:2], 0.05 * top
+        x = np.asarray(slice_.resize(sides)) / 255 * top + np.random.default_rng(0).normal(0, sigma, sides)
+        options = {"sigma": sigma, "region": region, "progress": False}
+        try:
+            kc.selective_test(network, x, conditioning="mask", time_budget=1e-3, **options)
+        except kc.InputError as error:
+            record("selective_models", file, {"no region": str(error)})
+            continue
+        exact_s, exact = timed(lambda n=network, x=x, o=options: kc.selective_test(n, x, **o))
+        random_s, random = timed(lambda n=network, x=x, o=options: kc.selective_test(n, x, randomize=0.5, rng=0, **o))
+        figures = {"exact_s": exact_s, "bounds": exact.pvalue_bounds, "converged": exact.converged}
+        record("selective_models", file, figures | {"randomized_s": random_s, "method": random.method})
+
+
+if __name__ == "__main__":
+    warnings.simplefilter("ignore", kc.InferenceWarning)
+    {"start": start, "large": large, "scaling": scaling, "models": models}[sys.argv[1]](*sys.argv[2:])
