@@ -1,8 +1,6 @@
-"""Time and memory of selective inference: at start-up, on large images, on other people's networks, and as inputs grow.
+"""Time and memory of selective inference: at start-up, on large images, and as inputs grow.
 
-    python benchmarks/selective_speed.py start | large | scaling | models DATA_FOLDER
-
-DATA_FOLDER holds models/ and brain_mri_yes_no/, which are not part of the repository.
+python benchmarks/selective_speed.py start | large | scaling
 """
 
 from __future__ import annotations
@@ -16,10 +14,8 @@ import tempfile
 import time
 import tracemalloc
 import warnings
-from pathlib import Path
 
 import numpy as np
-from PIL import Image
 from selective_common import MODELS, forward_pass, image, record, timed
 
 import kernel_core as kc
@@ -106,32 +102,6 @@ def scaling() -> None:
         record("selective_scaling", name, figures)
 
 
-def models(folder: str) -> None:
-    """Each network on one brain slice, at its own size and range, with noise of 5% of that range added."""
-    slice_ = Image.open(sorted(Path(folder, "brain_mri_yes_no", "yes").iterdir())[1]).convert("L")
-    for file, top, region in [
-        ("si_seg_4x4.h5", 3, kc.Threshold()),
-        ("resnet8_cifar10.h5", 255, kc.CAM()),
-        ("mini_xception_gap.hdf5", 1, kc.CAM()),
-        ("unet_sed_torch.onnx", 1, kc.Threshold()),
-        ("denoising_ae_keras300.keras", 1, kc.ReconstructionError(0.12)),
-        ("brain_tumour_cnn.model", 1, kc.CAM()),
-    ]:
-        network = kc.load_network(Path(folder, "models", file))
-        sides, sigma = network.input_shape[:2], 0.05 * top
-        x = np.asarray(slice_.resize(sides)) / 255 * top + np.random.default_rng(0).normal(0, sigma, sides)
-        options = {"sigma": sigma, "region": region, "progress": False}
-        try:
-            kc.selective_test(network, x, conditioning="mask", time_budget=1e-3, **options)
-        except kc.InputError as error:
-            record("selective_models", file, {"no region": str(error)})
-            continue
-        exact_s, exact = timed(lambda n=network, x=x, o=options: kc.selective_test(n, x, **o))
-        random_s, random = timed(lambda n=network, x=x, o=options: kc.selective_test(n, x, randomize=0.5, rng=0, **o))
-        figures = {"exact_s": exact_s, "bounds": exact.pvalue_bounds, "converged": exact.converged}
-        record("selective_models", file, figures | {"randomized_s": random_s, "method": random.method})
-
-
 if __name__ == "__main__":
     warnings.simplefilter("ignore", kc.InferenceWarning)
-    {"start": start, "large": large, "scaling": scaling, "models": models}[sys.argv[1]](*sys.argv[2:])
+    {"start": start, "large": large, "scaling": scaling}[sys.argv[1]]()

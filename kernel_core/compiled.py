@@ -15,7 +15,7 @@ from numba.core import event
 # Kernels allocate nothing, so they run without reference counts, which would cost an atomic operation per slice.
 _OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy", "fastmath": {"contract"}, "_nrt": False}
 _OPTIONS |= {"no_cfunc_wrapper": True}
-_INNER = _OPTIONS | {"no_cpython_wrapper": True}
+_INNER: dict[str, Any] = _OPTIONS | {"no_cpython_wrapper": True}
 _SOURCES = (
     "compiled.py",
     "network/curves.py",

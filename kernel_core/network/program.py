@@ -135,15 +135,17 @@ class Program:
         self.cost = int(self._ops["cost"] @ self._ops["positions"])
         self.memory = 24 * self._size
 
+    def receptive_field(self, wanted: NDArray[np.int32]) -> tuple[NDArray[np.int64], int]:
+        """The runs of input positions that computing these outputs reads, and the cost of doing so."""
+        with self.machine() as machine:
+            cost = run_once(machine, wanted, self._numbers, self._numbers, 0.0, 0.0, PLAN)
+            return machine.runs[: machine.counts[0]].copy(), cost
+
     @functools.cached_property
     def cost_of_one(self) -> int:
-        """The cost of one output's receptive field: the larger of two, in case one lies at an edge."""
-        nothing, count = np.zeros(self._ops[0]["positions"] * self._ops[0]["channels"]), len(self.everything)
-        with self.machine() as machine:
-            return max(
-                run_once(machine, self.everything[at : at + 1], nothing, nothing, 0.0, 0.0, PLAN)
-                for at in (int(0.382 * count), int(0.577 * count))
-            )
+        """The cost of one output: the larger of two, in case one lies at an edge."""
+        places = [int(share * len(self.everything)) for share in (0.382, 0.577)]
+        return max(self.receptive_field(self.everything[at : at + 1])[1] for at in places)
 
     @contextmanager
     def machine(self) -> Iterator[Machine]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import time
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -16,7 +17,8 @@ from kernel_core.errors import Cancelled, InferenceWarning, InputError, NoRegion
 from kernel_core.multiplicity import holm
 from kernel_core.network.graph import Array
 from kernel_core.progress import Progress, ProgressOption, reporting
-from kernel_core.selective.contrasts import Contrast, Mask, Pixels
+from kernel_core.selective.boxes import Mask, Pixels
+from kernel_core.selective.contrasts import Contrast
 from kernel_core.selective.inference import BACKGROUND, THRESHOLD, Settings, region_test
 from kernel_core.selective.regions import Region
 from kernel_core.selective.result import SelectiveResult
@@ -26,6 +28,7 @@ from kernel_core.validation import one_of, whole_number
 if TYPE_CHECKING:
     import pandas as pd
 
+_REPORT_EVERY = 0.02  # seconds
 _AXES = {1: ("position",), 2: ("row", "column"), 3: ("slice", "row", "column")}
 
 
@@ -208,9 +211,13 @@ def component_tests(
         return ComponentResults(tuple(results), mask, len(blobs))
 
     with reporting(progress) as report:
+        due = 0.0
 
         def tick(_: object = None) -> None:
-            report(Progress(len(results), len(chosen), f"{len(results)} of {len(chosen)} blobs", so_far()))
+            nonlocal due
+            if time.monotonic() >= due:
+                due = time.monotonic() + _REPORT_EVERY
+                report(Progress(len(results), len(chosen), f"{len(results)} of {len(chosen)} blobs", so_far()))
 
         try:
             for blob in chosen:

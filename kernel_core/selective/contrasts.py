@@ -4,49 +4,40 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
 from kernel_core.errors import InputError, NoRegionError
 from kernel_core.network.graph import Array
+from kernel_core.selective.boxes import Mask, Pixels, surroundings
 from kernel_core.validation import image_array, whole_number
 
-Pixels = NDArray[np.intp]
-Mask = NDArray[np.bool_]
+
+class Weights(NamedTuple):
+    """A contrast's weight on each pixel: ``values`` on some, plus ``everywhere`` on all that are included."""
+
+    pixels: Pixels
+    values: Array | float
+    everywhere: float = 0.0
+
+    def dense(self, count: int, include: Mask | None) -> Array:
+        weights = np.full(count, self.everywhere) if include is None else np.where(include, self.everywhere, 0.0)
+        weights[self.pixels] += self.values
+        return weights
 
 
 class Contrast:
     """The mean of the region, less the mean of something else."""
 
-    def weights(self, pixels: Pixels, sides: tuple[int, ...], include: Mask | None) -> Array:
-        """The weight of each of the image's pixels, for a region given by flat indices."""
+    def weights(self, pixels: Pixels, sides: tuple[int, ...], include: Mask | None, count: int) -> Weights:
+        """The weights for a region of an image that has ``count`` included pixels."""
         raise NotImplementedError
 
     def words(self) -> str:
         """What the region is compared with, for a sentence."""
         raise NotImplementedError
-
-
-def surroundings(pixels: Pixels, sides: tuple[int, ...], radius: int | None, include: Mask | None) -> Pixels:
-    """The other pixels within ``radius`` of a region, diagonals included; for None, those that share a side with it.
-
-    Only the region's bounding box is looked at.
-    """
-    places, margin = np.unravel_index(pixels, sides), radius or 1
-    corner = [max(int(axis.min()) - margin, 0) for axis in places]
-    box = [min(int(axis.max()) + margin + 1, side) - low for axis, side, low in zip(places, sides, corner, strict=True)]
-    region = np.zeros(box, bool)
-    region[tuple(axis - low for axis, low in zip(places, corner, strict=True))] = True
-    grown = region.copy()
-    for axis in range(len(box)):
-        target, source = grown.swapaxes(0, axis), (grown if radius else region).swapaxes(0, axis)
-        for _ in range(min(margin, len(target))):
-            target[1:] |= source[:-1]
-            target[:-1] |= source[1:]
-    found = np.nonzero(grown & ~region)
-    around = np.ravel_multi_index([axis + low for axis, low in zip(found, corner, strict=True)], sides)
-    return around if include is None else around[include[around]]
 
 
 def _nothing_left() -> NoRegionError:
@@ -62,17 +53,15 @@ class Background(Contrast):
 
     Examples
     --------
-    >>> Background().weights(np.array([0]), (3,), None)
+    >>> Background().weights(np.array([0]), (3,), None, 3).dense(3, None)
     array([ 1. , -0.5, -0.5])
     """
 
-    def weights(self, pixels: Pixels, sides: tuple[int, ...], include: Mask | None) -> Array:
-        others = (math.prod(sides) if include is None else np.count_nonzero(include)) - len(pixels)
+    def weights(self, pixels: Pixels, sides: tuple[int, ...], include: Mask | None, count: int) -> Weights:
+        others = count - len(pixels)
         if not others:
             raise _nothing_left()
-        weights = np.full(math.prod(sides), -1 / others) if include is None else include / -others
-        weights[pixels] = 1 / len(pixels)
-        return weights
+        return Weights(pixels, 1 / len(pixels) + 1 / others, -1 / others)
 
     def words(self) -> str:
         return "the rest of the image"
@@ -84,7 +73,7 @@ class Neighborhood(Contrast):
 
     Examples
     --------
-    >>> Neighborhood(1).weights(np.array([1]), (4,), None)
+    >>> Neighborhood(1).weights(np.array([1]), (4,), None, 4).dense(4, None)
     array([-0.5,  1. , -0.5,  0. ])
     """
 
@@ -93,13 +82,12 @@ class Neighborhood(Contrast):
     def __post_init__(self) -> None:
         whole_number("radius", self.radius, 1)
 
-    def weights(self, pixels: Pixels, sides: tuple[int, ...], include: Mask | None) -> Array:
+    def weights(self, pixels: Pixels, sides: tuple[int, ...], include: Mask | None, count: int) -> Weights:
         around = surroundings(pixels, sides, self.radius, include)
         if not len(around):
             raise _nothing_left()
-        weights = np.zeros(math.prod(sides))
-        weights[around], weights[pixels] = -1 / len(around), 1 / len(pixels)
-        return weights
+        values = np.repeat([1 / len(pixels), -1 / len(around)], [len(pixels), len(around)])
+        return Weights(np.concatenate([pixels, around]), values)
 
     def words(self) -> str:
         return "its surroundings"
@@ -123,10 +111,8 @@ class Reference(Contrast):
     def __repr__(self) -> str:
         return f"Reference(<image of shape {np.shape(self.image)}>)"
 
-    def weights(self, pixels: Pixels, sides: tuple[int, ...], include: Mask | None) -> Array:
-        weights = np.zeros(math.prod(sides))
-        weights[pixels] = 1 / len(pixels)
-        return weights
+    def weights(self, pixels: Pixels, sides: tuple[int, ...], include: Mask | None, count: int) -> Weights:
+        return Weights(pixels, 1 / len(pixels))
 
     def words(self) -> str:
         return "the same pixels of the reference image"

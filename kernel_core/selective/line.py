@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 
 import numpy as np
@@ -12,74 +13,95 @@ from kernel_core.network.graph import Array
 from kernel_core.network.interpreter import run_once
 from kernel_core.network.program import Program, side_by_side
 from kernel_core.network.rules import WALK
-from kernel_core.selective.contrasts import Mask, Pixels, surroundings
+from kernel_core.selective.boxes import Box, Mask, Pixels, surroundings
 from kernel_core.selective.search_kernel import Task
 from kernel_core.selective.selection import Selection
+
+_SMALL = 16_384  # values; finding a blob's box costs more than computing on all of them
 
 
 class Line:
     """x(z) = x + b·(z − ηᵀx), with b = Ση / ηᵀΣη, for the contrast η of one region.
 
-    The outputs in ``watched`` must keep their signs: all of the mask, or if ``alone``, the region and its border.
-    An image of a million pixels may have a thousand regions, so b is kept only until `forget` is called.
+    The watched outputs must keep their signs: all of the mask, or if ``alone``, the region and its border. A large
+    image may have thousands of blobs, so for those Ση is computed only where it is read, and is not kept.
     """
 
     def __init__(self, selection: Selection, pixels: Pixels, alone: bool = False) -> None:
         self.selection, self.pixels, self.alone = selection, pixels, alone
-        contrast, moved = self._contrast()
-        variance = float(np.vdot(contrast, moved))
+        self._weights = selection.contrast.weights(pixels, selection.selector.sides, selection.include, selection.count)
+        self._moved: Array | None = None
+        if alone and selection.image.size > _SMALL and len(selection.selector.shape) > 1:
+            within, contrast, moved = self._in_box(self._weights.pixels)
+            share, totals = self._weights.everywhere, selection.totals
+            variance = np.vdot(contrast, moved) + share * np.vdot(contrast, totals.moved[within])
+            variance += share**2 * totals.variance
+            statistic = np.vdot(contrast, selection.image[within]) + share * totals.image
+            selected = np.vdot(contrast, selection.seen[within]) + share * totals.seen
+        else:
+            contrast = self._over_channels(self._weights.dense(len(selection.image), selection.include))
+            self._moved = selection.noise.times(contrast)
+            variance, statistic = np.vdot(contrast, self._moved), np.vdot(contrast, selection.image)
+            selected = np.vdot(contrast, selection.seen) if selection.gamma else statistic
         if not 0 < variance < math.inf:
             raise InputError("The noise model gives this contrast no variance. Check sigma or covariance.")
-        self.statistic = self.selected = float(np.vdot(contrast, selection.image))
-        if selection.gamma:
-            self.selected = float(np.vdot(contrast, selection.seen))
         if selection.reference is not None and selection.reference_seen is not None:
-            self.statistic -= float(selection.reference[pixels].mean())
-            self.selected -= float(selection.reference_seen[pixels].mean())
+            statistic = statistic - selection.reference[pixels].mean()
+            selected = selected - selection.reference_seen[pixels].mean()
             variance *= 2
-        self.stderr = math.sqrt(variance)
+        self.statistic, self.selected, self.stderr = float(statistic), float(selected), math.sqrt(variance)
         self.scale = self.stderr * math.hypot(1.0, selection.gamma)
         """The standard error of what the model saw: the unit of offsets along the line."""
-        self._direction: Array | None = self._scaled(moved)
 
-    def _contrast(self) -> tuple[Array, Array]:
-        """η and Ση."""
-        selection, channels = self.selection, self.selection.image.shape[1]
-        weights = selection.contrast.weights(self.pixels, selection.selector.sides, selection.include)[:, None]
-        contrast = weights if channels == 1 else np.repeat(weights / channels, channels, axis=1)
-        return contrast, selection.noise.times(contrast)
+    def _over_channels(self, weights: Array) -> Array:
+        channels = self.selection.image.shape[1]
+        return weights[:, None] if channels == 1 else np.repeat(weights[:, None] / channels, channels, axis=1)
 
-    def _scaled(self, moved: Array) -> Array:
-        moved = np.ascontiguousarray(moved).reshape(-1)
-        moved *= self.scale / self.stderr**2
-        return moved
+    def _in_box(self, pixels: Pixels) -> tuple[Pixels, Array, Array]:
+        """For the box around ``pixels``: its pixels, η there less the weight that it has everywhere, and Ση there."""
+        selection, weights = self.selection, self._weights
+        box = Box.around(pixels, selection.selector.sides)
+        within = box.pixels()
+        own = np.zeros(len(within))
+        own[within.searchsorted(weights.pixels)] = weights.values
+        contrast = self._over_channels(own)
+        moved = selection.noise.times_in(box, contrast) + weights.everywhere * selection.totals.moved[within]
+        return within, contrast, moved
 
-    def direction(self) -> Array:
-        """The change in the image for one unit of offset."""
-        return self._scaled(self._contrast()[1]) if self._direction is None else self._direction
-
-    def forget(self) -> None:
-        self._direction = None
+    def direction(self, everywhere: bool = False) -> Array:
+        """The change in the flat image for one unit of offset. Unless ``everywhere``, only what is read is set."""
+        selection, gain = self.selection, self.scale / self.stderr**2
+        if self._moved is not None:
+            return (gain * self._moved).reshape(-1)
+        if everywhere:
+            read = np.array([0, len(selection.image) - 1])
+        else:
+            runs = self.program.receptive_field(self.watched)[0]
+            read = _corners(runs, selection.selector.sides)
+        within, _, moved = self._in_box(np.concatenate([read, self._weights.pixels]))
+        direction = np.empty(selection.image.shape)
+        direction[within] = gain * moved
+        return direction.reshape(-1)
 
     @property
     def program(self) -> Program:
         return self.selection.selector.compiled(self.selection.target).program
 
-    def watched(self, program: Program) -> NDArray[np.int32]:
+    @functools.cached_property
+    def watched(self) -> NDArray[np.int32]:
         selection, count = self.selection, self.selection.selector.pixels
         if self.alone:
             pixels = [self.pixels, surroundings(self.pixels, selection.selector.sides, None, selection.include)]
         elif selection.include is not None:
             pixels = [np.flatnonzero(selection.include)]
         else:
-            return program.everything
+            return self.program.everything
         return np.concatenate([*pixels, np.arange(count, len(selection.margins))]).astype(np.int32)
 
     def task(self, direction: Array) -> Task:
         """The line as the kernels take it, with fresh notes."""
-        program, margins = self.program, self.selection.margins
-        watched = self.watched(program)
-        count, observed = len(watched), margins if watched is program.everything else margins[watched]
+        program, margins, watched = self.program, self.selection.margins, self.watched
+        count, observed = len(watched), margins[watched]
         few = min(program.cost * count // (4 * len(margins) * program.cost_of_one), count // 4, 32)
         return Task(
             self.selection.seen.reshape(-1),
@@ -115,9 +137,20 @@ class Line:
     def image_at(self, z: float) -> Array:
         """The image, as pixels by channels, whose statistic is ``z``."""
         seen = self.selection.seen
-        return seen + self.direction().reshape(seen.shape) * ((z - self.selected) / self.scale)
+        return seen + self.direction(everywhere=True).reshape(seen.shape) * ((z - self.selected) / self.scale)
 
     def mask_at(self, z: float) -> Mask:
         selection = self.selection
         mask = selection.selector.mask(self.image_at(z))
         return (mask if selection.include is None else mask & selection.include).reshape(selection.selector.sides)
+
+
+def _corners(runs: NDArray[np.int64], sides: tuple[int, ...]) -> Pixels:
+    """Pixels whose bounding box holds these runs. A run that wraps round an axis spans the whole of it."""
+    first, last = runs[:, 0], runs[:, 1] - 1
+    ends = [first, last]
+    for axis in range(1, len(sides)):
+        length = math.prod(sides[axis:])
+        wraps = last[first // length != last // length] // length * length
+        ends += [wraps - 1, wraps]
+    return np.concatenate(ends)

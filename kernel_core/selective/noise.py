@@ -1,4 +1,4 @@
-"""The noise's covariance Σ. A test needs two things of it: Σ times a vector, and a draw from N(0, Σ)."""
+"""The noise's covariance Σ. A test needs only its products with vectors, and draws from N(0, Σ)."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 
 from kernel_core.errors import InputError
 from kernel_core.network.graph import Array
-from kernel_core.selective.contrasts import Mask
+from kernel_core.selective.boxes import Box, Mask
 from kernel_core.validation import image_array, real_number
 
 _ROUNDING = 1e-6  # allows for a matrix that was built in float32
@@ -20,7 +20,7 @@ _CHECKED: dict[bytes, Array] = {}
 
 
 class Noise:
-    """Both methods deal in arrays of pixels by channels."""
+    """Its methods deal in arrays of pixels by channels."""
 
     least_variance = 1.0
     """The true variance may be as small as this share of the stated one."""
@@ -31,6 +31,12 @@ class Noise:
     def draw(self, rng: np.random.Generator, shape: tuple[int, ...]) -> Array:
         raise NotImplementedError
 
+    def times_in(self, box: Box, vector: Array) -> Array:
+        """`times` for a vector that is zero outside a box; both it and the product are given for the box alone."""
+        pixels, whole = box.pixels(), np.zeros((math.prod(box.outer), vector.shape[1]))
+        whole[pixels] = vector
+        return self.times(whole)[pixels]
+
 
 @dataclass
 class Independent(Noise):
@@ -40,6 +46,10 @@ class Independent(Noise):
 
     def times(self, vector: Array) -> Array:
         return self.sigma**2 * vector
+
+    def times_in(self, box: Box, vector: Array) -> Array:
+        sigma = self.sigma
+        return (sigma if isinstance(sigma, float) or len(sigma) == 1 else sigma[box.pixels()]) ** 2 * vector
 
     def draw(self, rng: np.random.Generator, shape: tuple[int, ...]) -> Array:
         return self.sigma * rng.standard_normal(shape)
@@ -53,8 +63,10 @@ class Channels(Noise):
     mixing: Array  # copies by channels
 
     def times(self, vector: Array) -> Array:
-        copies = vector @ self.mixing.T
-        return np.hstack([self.each.times(copy[:, None]) for copy in copies.T]) @ self.mixing
+        return np.hstack([self.each.times(copy[:, None]) for copy in self.mixing @ vector.T]) @ self.mixing
+
+    def times_in(self, box: Box, vector: Array) -> Array:
+        return np.hstack([self.each.times_in(box, copy[:, None]) for copy in self.mixing @ vector.T]) @ self.mixing
 
     def draw(self, rng: np.random.Generator, shape: tuple[int, ...]) -> Array:
         return np.hstack([self.each.draw(rng, (shape[0], 1)) for _ in self.mixing]) @ self.mixing
@@ -69,6 +81,10 @@ class Within(Noise):
 
     def times(self, vector: Array) -> Array:
         return self.whole.times(vector * self.noisy[:, None]) * self.noisy[:, None]
+
+    def times_in(self, box: Box, vector: Array) -> Array:
+        noisy = self.noisy[box.pixels(), None]
+        return self.whole.times_in(box, vector * noisy) * noisy
 
     def draw(self, rng: np.random.Generator, shape: tuple[int, ...]) -> Array:
         return self.whole.draw(rng, shape) * self.noisy[:, None]

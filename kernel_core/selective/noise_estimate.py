@@ -20,7 +20,7 @@ from scipy import fft, ndimage, optimize
 
 from kernel_core.errors import InputError
 from kernel_core.network.graph import Array
-from kernel_core.selective.contrasts import Mask
+from kernel_core.selective.boxes import Box, Mask
 from kernel_core.selective.noise import Channels, Independent, Noise
 from kernel_core.selective.selection import included
 from kernel_core.validation import has_channels, image_array
@@ -39,23 +39,35 @@ class _Stationary(Noise):
     """Correlated noise of unit variance, as a window onto a larger periodic field."""
 
     def __init__(self, estimate: NoiseEstimate, sides: tuple[int, ...]) -> None:
-        lengths = estimate.lengths[-len(sides) :]
-        reaches = [math.ceil(length * 10 ** (1 / estimate.power)) for length in lengths]
-        self._sides = sides
-        self._padded = [fft.next_fast_len(max(s, r) + r, real=True) for s, r in zip(sides, reaches, strict=True)]
-        lags = np.ix_(*(fft.fftfreq(side, 1 / side) for side in self._padded))
-        spectrum = fft.rfftn(_correlation(lags, estimate.white, lengths, estimate.power, estimate.norm)).real
-        self._spectrum = np.maximum(spectrum, 0)
+        self._estimate, self._sides = estimate, sides
 
-    def _filter(self, field: Array, gain: Array) -> Array:
-        filtered = fft.irfftn(fft.rfftn(field, self._padded) * gain, self._padded)
-        return filtered[tuple(map(slice, self._sides))].reshape(-1, 1)
+    def _filter(self, field: Array, sides: tuple[int, ...], power: float) -> Array:
+        padded = self._padded(sides)
+        gain = _spectrum(self._estimate, padded)
+        filtered = fft.irfftn(fft.rfftn(field, padded) * (gain if power == 1 else gain**power), padded)
+        return filtered[tuple(map(slice, sides))].reshape(-1, 1)
+
+    def _padded(self, sides: tuple[int, ...]) -> tuple[int, ...]:
+        """Sides so long that less than 1e-5 of the correlation wraps around."""
+        lengths, power = self._estimate.lengths[-len(sides) :], self._estimate.power
+        reaches = [math.ceil(length * 12 ** (1 / power)) for length in lengths]
+        return tuple(fft.next_fast_len(max(s, r) + r, real=True) for s, r in zip(sides, reaches, strict=True))
 
     def times(self, vector: Array) -> Array:
-        return self._filter(vector.reshape(self._sides), self._spectrum)
+        return self._filter(vector.reshape(self._sides), self._sides, 1)
+
+    def times_in(self, box: Box, vector: Array) -> Array:
+        return self._filter(vector.reshape(box.sides), box.sides, 1)
 
     def draw(self, rng: np.random.Generator, shape: tuple[int, ...]) -> Array:
-        return self._filter(rng.standard_normal(self._padded), np.sqrt(self._spectrum))
+        return self._filter(rng.standard_normal(self._padded(self._sides)), self._sides, 0.5)
+
+
+@functools.lru_cache(maxsize=32)
+def _spectrum(estimate: NoiseEstimate, padded: tuple[int, ...]) -> Array:
+    lags = np.ix_(*(fft.fftfreq(side, 1 / side) for side in padded))
+    correlation = _correlation(lags, estimate.white, estimate.lengths[-len(padded) :], estimate.power, estimate.norm)
+    return np.maximum(fft.rfftn(correlation).real, 0)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -101,15 +113,12 @@ class NoiseEstimate:
                 f"The noise was estimated on {len(self.lengths)} axes and {mixing.shape[1]} channels, but the image "
                 f"has shape {(*sides, channels)}. Estimate it on images like this one."
             )
-        noise = Channels(Independent(1.0) if self.white == 1 else _stationary(self, sides), mixing)
+        noise = Channels(Independent(1.0) if self.white == 1 else _Stationary(self, sides), mixing)
         noise.least_variance = self.least_variance
         return noise
 
     def __repr__(self) -> str:
         return f"NoiseEstimate(sigma={self.sigma:.4g}, correlation={tuple(round(r, 2) for r in self.correlation)})"
-
-
-_stationary = functools.lru_cache(maxsize=4)(_Stationary)
 
 
 def _sample(values: Array) -> Array:

@@ -13,7 +13,8 @@ from kernel_core.errors import InputError
 from kernel_core.network.graph import Array
 from kernel_core.network.program import BRIEF, side_by_side
 from kernel_core.progress import Progress, ProgressOption, reporting
-from kernel_core.selective.contrasts import Contrast, Mask
+from kernel_core.selective.boxes import Mask
+from kernel_core.selective.contrasts import Contrast
 from kernel_core.selective.inference import BACKGROUND, THRESHOLD, seconds
 from kernel_core.selective.line import Line
 from kernel_core.selective.regions import Region
@@ -90,7 +91,8 @@ class _Walker:
         self.program, self.task = line.program, line.task(line.direction())
         self.position, self.end, self.pieces = 0.0, end, 0
         self.state = self.task.observed > 0
-        self.ends, self.counts, self.flips = [np.empty(0)], [np.empty(0, int)], [np.empty(0, np.int64)]
+        self.ends, self.counts = [np.empty(0)], [np.empty(0, int)]
+        self.flips: list[NDArray[np.int64]] = [np.empty(0, np.int64)]
 
     def step(self) -> None:
         steps = np.empty((min(max(2 * BRIEF // self.program.cost, 1), 4096), 2))

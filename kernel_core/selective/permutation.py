@@ -61,7 +61,9 @@ def pixel_permutation_test(
         marked = np.flatnonzero(selector.mask(values))
         if not len(marked):
             raise NoRegionError(f"The region is empty: no pixel passes {region!r}. Lower the threshold.")
-        return float((contrast.weights(marked, selector.sides, None) @ values).mean())
+        return float(
+            (contrast.weights(marked, selector.sides, None, len(values)).dense(len(values), None) @ values).mean()
+        )
 
     observed, stream, null = statistic(pixels), private_stream(seed), []
     with reporting(progress) as report:

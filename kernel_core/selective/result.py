@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike
 from kernel_core.errors import InputError
 from kernel_core.network.graph import Array
 from kernel_core.progress import Progress, ProgressOption, reporting
-from kernel_core.selective.contrasts import Mask, Pixels
+from kernel_core.selective.boxes import Mask, Pixels
 from kernel_core.selective.pivot import LOWER, UPPER, Pivot
 from kernel_core.selective.search import intervals, reach
 from kernel_core.validation import real_number

@@ -12,7 +12,7 @@ from kernel_core.network.graph import Array, Kind, ancestors
 from kernel_core.network.model import Network
 from kernel_core.network.program import Program
 from kernel_core.selective import heads
-from kernel_core.selective.contrasts import Mask
+from kernel_core.selective.boxes import Mask
 from kernel_core.selective.noise import Channels, Independent, Noise
 from kernel_core.selective.selector import Selector
 

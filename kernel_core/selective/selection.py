@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import numbers
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -13,13 +13,23 @@ from numpy.typing import ArrayLike
 from kernel_core.errors import InputError, NoRegionError
 from kernel_core.network.graph import Array
 from kernel_core.selective import contrasts, sanity
-from kernel_core.selective.contrasts import Contrast, Mask
+from kernel_core.selective.boxes import Mask
+from kernel_core.selective.contrasts import Contrast
 from kernel_core.selective.noise import Noise, noise_model
 from kernel_core.selective.regions import Region
 from kernel_core.selective.selector import Selector
 from kernel_core.validation import real_number, whole_number
 
 _STREAM = 0x646E6E69  # sets the added noise apart from every stream that a user draws or spawns from the same seed
+
+
+class Totals(NamedTuple):
+    """For the vector u that sums the included pixels, which all blobs' contrasts share: Σu, uᵀΣu, and uᵀ each image."""
+
+    moved: Array
+    variance: float
+    image: float
+    seen: float
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,6 +62,18 @@ class Selection:
     @functools.cached_property
     def shown(self) -> Array:
         return self.shaped(self.image)
+
+    @functools.cached_property
+    def count(self) -> int:
+        """How many pixels are included."""
+        return len(self.image) if self.include is None else int(np.count_nonzero(self.include))
+
+    @functools.cached_property
+    def totals(self) -> Totals:
+        channels = self.image.shape[1]
+        ones = np.full(self.image.shape, 1 / channels) * (1.0 if self.include is None else self.include[:, None])
+        moved = self.noise.times(ones)
+        return Totals(moved, *(float(np.vdot(ones, other)) for other in (moved, self.image, self.seen)))
 
     def mismatch(self) -> float | None:
         """The share of pixels that a stand-in marks differently from the real network."""

@@ -17,7 +17,7 @@ from kernel_core.network.model import Network
 from kernel_core.network.passes import is_curved, stand_in
 from kernel_core.network.program import Program
 from kernel_core.selective import heads
-from kernel_core.selective.contrasts import Mask
+from kernel_core.selective.boxes import Mask
 from kernel_core.selective.regions import CAM, Region, Sides
 from kernel_core.validation import has_channels, image_array, whole_number
 

@@ -9,7 +9,7 @@ from scipy import ndimage
 import kernel_core as kc
 from kernel_core.network import ops
 from tests.network.graphs import conv, random_network, two_layers
-from tests.selective.helpers import assert_matches_grid, disc, model, noise
+from tests.selective.helpers import ar_covariance, assert_matches_grid, disc, model, noise
 
 
 def median_threshold(network, image):
@@ -143,3 +143,27 @@ def test_an_interval_extends_the_search_as_far_as_it_needs():
 def test_an_observed_value_far_beyond_twenty_is_covered():
     result = kc.selective_test(model("paper"), noise(0, 256), sigma=1.0)
     assert result.statistic / result.stderr > 60 and 1e-3 < result.pvalue <= 1
+
+
+@pytest.mark.filterwarnings("ignore::kernel_core.errors.InferenceWarning")
+@pytest.mark.parametrize("contrast", [kc.Background(), kc.Neighborhood(2), kc.Reference(noise(5, 24))], ids=repr)
+@pytest.mark.parametrize("kind", ["sigma", "per pixel", "estimate", "matrix", "volume"])
+def test_working_in_a_blobs_box_changes_nothing(contrast, kind, monkeypatch):
+    network, include = model("paper"), disc(24, 11)
+    image = noise(0, 24) * (include | (kind == "sigma"))
+    options = {
+        "sigma": {"sigma": 1.0, "conditioning": "activations"},
+        "per pixel": {"sigma": 1 + disc(24, 5), "include": include, "randomize": 0.5, "rng": 0},
+        "estimate": {"covariance": kc.estimate_noise(ndimage.uniform_filter(noise(1, 64), 2) * 2), "include": include},
+        "matrix": {"covariance": ar_covariance(24, 0.3)},
+        "volume": {"sigma": 1.0},
+    }[kind]
+    if kind == "volume":
+        image = noise(0, 24).reshape(8, 6, 6, 2)
+        network = two_layers(lambda x, rng: ops.leaky_relu(x), image.shape)
+        contrast = kc.Reference(image[::-1]) if isinstance(contrast, kc.Reference) else contrast
+    whole = kc.component_tests(network, image, contrast=contrast, **options)
+    monkeypatch.setattr("kernel_core.selective.line._SMALL", 0)
+    for boxed, plain in zip(kc.component_tests(network, image, contrast=contrast, **options), whole, strict=True):
+        assert boxed.to_row() == pytest.approx(plain.to_row(), rel=1e-3, abs=1e-5)
+        np.testing.assert_allclose(boxed.image_at(0.0), plain.image_at(0.0), atol=1e-4)
