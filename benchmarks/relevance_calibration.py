@@ -81,6 +81,14 @@ def wide(rng: np.random.Generator, n: int) -> Sample:
     return Sample(X, X[:, 1] + X[:, 2:].sum(axis=1) / 20 + rng.normal(size=n), {"null": [0]})
 
 
+def blend(rng: np.random.Generator, n: int, d: int) -> Sample:
+    """The null feature and y follow the same mixture of all the other features, none of which stands out."""
+    X = rng.normal(size=(n, d))
+    common = X[:, 1:] @ rng.normal(size=d - 1) / np.sqrt(d)
+    X[:, 0] = common + 0.5 * X[:, 0]
+    return Sample(X, 2 * common + rng.normal(size=n), {"null": [0]})
+
+
 def patients(rng: np.random.Generator, n_groups: int, size: int) -> Sample:
     """Each patient has features and an outcome of their own, which a learner can memorize."""
     groups = np.repeat(np.arange(n_groups), size)
@@ -177,6 +185,7 @@ STRESS = {
     ),
     "ridge, N = 300, lognormal features and noise": ("ridge", partial(heavy_tails, n=300)),
     "ridge, N = 200, 400 correlated features": ("ridge", partial(wide, n=200)),
+    "ridge, N = 300, both follow a blend of 200 features": ("ridge", partial(blend, n=300, d=200)),
     "neighbours, N = 40, r = 0.9": ("neighbours", partial(copies, n=40, r=0.9, signal="curved", noise="unequal")),
     "neighbours, 30 patients of 20 rows": ("neighbours", partial(patients, n_groups=30, size=20)),
     "ridge, N = 1000, real digits": ("ridge", partial(digits, n=1000)),
@@ -201,7 +210,7 @@ def run_cell(key: str, kind: str, source: Any, seed: int) -> dict[str, float]:
 def run_adaptive(kind: str, seed: int) -> dict[str, float]:
     sample = _sample("five copies", partial(copies, n=2000, r=0.95, signal="linear", noise="equal"), seed)
     model, fit_params = learner(kind, False)
-    options = {"method": "one-split", "fit_params": fit_params, "rng": seed, "progress": False}
+    options = {"method": "one-split", "fit_params": fit_params, "rng": seed, "n_jobs": 1, "progress": False}
     features = {"null": sample.features["null"]}
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", kc.InferenceWarning)

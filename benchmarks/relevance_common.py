@@ -17,7 +17,6 @@ from kernel_core.relevance.splitting import inference_size
 
 RESULTS = Path(__file__).parent / "results"
 ALPHA = 0.05
-MNIST_REGIONS = {"region 1": np.s_[19:28, 13:20], "region 2": np.s_[21:28, 4:13], "region 3": np.s_[7:16, 9:16]}
 MNIST_FIT = {"batch_size": 32, "epochs": 2}
 
 
@@ -95,23 +94,3 @@ def first_and_combined(pvalues: dict[tuple[str, str], list[float]]) -> dict[str,
         if len(splits) > 1:
             series[f"combined {label}/{name}"] = combine_pvalues(splits)
     return series
-
-
-def slides_cnn(keras: Any) -> Any:
-    """The slides' network for 28×28 images and two classes. ``keras`` is the module, which differs for the peer."""
-    layers = keras.layers
-    model = keras.Sequential(
-        [
-            keras.Input((28, 28, 1)),
-            layers.Conv2D(32, 3, activation="relu"),
-            layers.Conv2D(64, 3, activation="relu"),
-            layers.MaxPooling2D(),
-            layers.Dropout(0.25),
-            layers.Flatten(),
-            layers.Dense(128, activation="relu"),
-            layers.Dropout(0.5),
-            layers.Dense(2, activation="softmax"),
-        ]
-    )
-    model.compile(keras.optimizers.Adam(5e-3), "categorical_crossentropy")
-    return model

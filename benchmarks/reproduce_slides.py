@@ -19,14 +19,13 @@ from typing import Any
 import numpy as np
 from relevance_common import (
     MNIST_FIT,
-    MNIST_REGIONS,
     first_and_combined,
     read,
-    slides_cnn,
     split_pvalues,
     tally,
     write,
 )
+from relevance_contestants import MNIST_REGIONS, slides_cnn
 from reproduce_slides_report import write_report
 from sklearn.linear_model import LinearRegression
 

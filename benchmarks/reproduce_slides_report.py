@@ -7,7 +7,8 @@ from typing import Any
 
 import plotly.graph_objects as go
 from plotly.subplots import make_subplots
-from relevance_common import MNIST_REGIONS, rate, table
+from relevance_common import rate, table
+from relevance_contestants import MNIST_REGIONS
 
 GROUPS = ("null", "overlapping", "middle", "distant")
 TESTS = ("one-split", "two-split", "combined one-split", "combined two-split")

@@ -26,15 +26,18 @@ def leading_components(columns: np.ndarray, count: int) -> np.ndarray:
 
 
 class Basis:
-    """An orthonormal basis over some rows, starting from the constant. It never takes more than 2/3 of them."""
+    """An orthonormal basis that spans a constant and some columns. Further ones always leave degrees of freedom."""
 
-    def __init__(self, n_rows: int) -> None:
+    def __init__(self, columns: np.ndarray) -> None:
+        n_rows = self._limit = len(columns)
         self.vectors = np.full((n_rows, 1), n_rows**-0.5)
+        self.add(columns)
+        self._limit = max(2 * n_rows // 3, (n_rows + self.vectors.shape[1]) // 2)
 
     @property
     def room(self) -> int:
         """How many more vectors it can take."""
-        return 2 * len(self.vectors) // 3 - self.vectors.shape[1]
+        return self._limit - self.vectors.shape[1]
 
     def residual(self, columns: np.ndarray) -> np.ndarray:
         """What the basis leaves unexplained."""

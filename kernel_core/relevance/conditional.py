@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from functools import partial
 
 import numpy as np
@@ -11,55 +10,24 @@ from scipy.spatial import KDTree
 
 from .basis import Basis, leading_components, standardized
 from .nuisance import TrendSearch, summarized
+from .other_features import CHUNK_CELLS, OtherFeatures
 from .rows import Data, as_frame, block, encode, is_numeric, take
 
-_MAX_CONTEXT = 256
-_WIDE_CONTEXT = 128
-_CHUNK_CELLS = 2**19
 _MAX_SNAPPED = 256
+_FEW_LEVELS = 30
 _NEIGHBOURS = 32
 
 
-class OtherFeatures:
-    """Z as standardized numbers, read a few columns at a time because it may be as large as X."""
-
-    def __init__(self, X: Data, mask: np.ndarray) -> None:
-        self._matrix, origin = encode(X)
-        varies = self._matrix.min(axis=0) != self._matrix.max(axis=0)
-        self._columns = np.flatnonzero(~mask.ravel()[origin] & varies)
-        self.wide = len(self._columns) > min(len(X) // 2, _MAX_CONTEXT)
-
-    def _chunks(self) -> Iterator[np.ndarray]:
-        step = max(_CHUNK_CELLS // len(self._matrix), 64)
-        for start in range(0, len(self._columns), step):
-            yield self._matrix.take(self._columns[start : start + step], axis=1)
-
-    def most_correlated(self, targets: np.ndarray, count: int, above: float = 0.0) -> np.ndarray:
-        """The columns best correlated with any target, each target having its turn, with a z-score over ``above``."""
-        targets = standardized(targets) / np.sqrt(len(targets))
-        scores = np.abs(np.vstack([standardized(chunk).T @ targets for chunk in self._chunks()]))
-        ranks = np.argsort(np.argsort(-scores, axis=0), axis=0)
-        best = np.argsort(ranks.min(axis=1), kind="stable")
-        best = best[scores.max(axis=1)[best] >= above][:count]
-        return standardized(self._matrix.take(self._columns[best], axis=1))
-
-    def context(self, targets: np.ndarray) -> np.ndarray:
-        """All of Z; or, where it is wide, its leading components and the columns that track the targets."""
-        if not self.wide:
-            return standardized(self._matrix.take(self._columns, axis=1))
-        count = max(min(len(self._matrix) // 4, _WIDE_CONTEXT) // 2, 1)
-        # Randomized subspace iteration, from a fixed start: the data decide the result, not the seed.
-        sketch = np.random.default_rng(0).standard_normal((len(self._matrix), count))
-        for _ in range(2):
-            sketch = np.linalg.qr(sum(part @ (part.T @ sketch) for part in map(standardized, self._chunks())))[0]
-        return np.hstack([self.most_correlated(targets, count), standardized(sketch)])
+def _fit(values: np.ndarray, residuals: np.ndarray) -> np.ndarray:
+    """The fitted values, rounded: among rows with equal Z, the subtraction's last bits would give S away."""
+    return leading_components((values - residuals).round(9), 3).round(9)
 
 
 class ConditionalSampler:
     """Redraws S given Z as a flexible least-squares fit plus the residual of another row.
 
     The other row is one with a similar fit, which keeps a spread or a curve that varies with the fit. Text and
-    missing cells are copied from it as they are. Numbers stay among the values, or in the range, that were observed.
+    missing cells are copied from it as they are. Whole numbers stay among those observed, and positive ones positive.
 
     Parameters
     ----------
@@ -74,17 +42,17 @@ class ConditionalSampler:
         matrix, self._origin = encode(self._values)
         self._matrix = matrix
         summary = leading_components(standardized(matrix[:, :: -(-matrix.shape[1] // 1024)]), 10)
-        others = OtherFeatures(X, mask)
+        self.others = others = OtherFeatures(X, mask)
         self._context = others.context(summary if relevant is None else np.hstack([summary, relevant]))
-        self._scan = partial(others.most_correlated, count=8, above=3.0) if others.wide else None
-        self.basis = Basis(len(X))
-        self.basis.add(self._context)
+        self._scan = partial(others.most_correlated, count=8) if others.wide else None
+        self.basis = Basis(self._context)
         linear = self.basis.residual(summary)
+        self.determined = matrix.shape[1] <= 10 and linear.std() <= 1e-6
         if linear.std() > 1e-6:
-            self.remove_trends(summarized(linear), leading_components(summary - linear, 3), thorough=True)
+            self.remove_trends(summarized(linear), _fit(summary, linear), thorough=True)
         self._vectors = self.basis.vectors
         self.residuals = self.basis.residual(summary)
-        self.fitted = leading_components(summary - self.residuals, 3)
+        self.fitted = _fit(summary, self.residuals)
 
     def remove_trends(self, targets: np.ndarray, indices: np.ndarray, thorough: bool = False) -> None:
         """Extend ``basis`` by the functions of Z that explain the targets. Later draws are not affected."""
@@ -105,7 +73,7 @@ class ConditionalSampler:
         change = self._vectors - self._vectors[donors]
         first = np.flatnonzero(np.diff(self._origin, prepend=-1))
         if is_numeric(values):
-            step = max(_CHUNK_CELLS // len(values), 64)
+            step = max(CHUNK_CELLS // len(values), 64)
             for start in range(0, len(first), step):
                 part = slice(start, start + step)
                 values[:, part] = self._moved(values[:, part], first[part], change)
@@ -121,12 +89,18 @@ class ConditionalSampler:
     def _moved(self, values: np.ndarray, columns: np.ndarray, change: np.ndarray) -> np.ndarray:
         observed = self._matrix[:, columns].astype(float)
         moved = values + change @ (self._vectors.T @ observed)
+        low, high = observed.min(axis=0), observed.max(axis=0)
+        coded = ~(values % 1 > 0).any(axis=0)
+        # Clipping biases the draws for extreme rows, so it is kept for what may be a code, an amount or a share.
+        moved = moved.clip(
+            np.where(coded | (low >= 0), low, -np.inf), np.where(coded | ((low >= 0) & (high <= 1)), high, np.inf)
+        )
         if self._values.shape[1] > _MAX_SNAPPED:
-            moved = moved.clip(observed.min(axis=0), observed.max(axis=0))
-            return moved if values.dtype.kind == "f" else moved.round()
-        # Numbers may be codes, and a learner may refuse one that it has not seen.
-        for column, donated in zip(moved.T, values.T, strict=True):
+            return np.where(coded, moved.round(), moved)
+        # A learner may refuse a code that it has not seen.
+        for column, donated, whole in zip(moved.T, values.T, coded, strict=True):
             present = ~np.isnan(column)
             levels = np.unique(donated[present]).astype(float)
-            column[present] = levels[np.searchsorted((levels[1:] + levels[:-1]) / 2, column[present])]
+            if whole or len(levels) <= min(_FEW_LEVELS, len(column) // 5):
+                column[present] = levels[np.searchsorted((levels[1:] + levels[:-1]) / 2, column[present])]
         return moved

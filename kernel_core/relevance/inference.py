@@ -69,7 +69,8 @@ def relevance_test(
     groups : array_like, optional
         A label per row, such as the patient. A group stays on one side, and counts once in the standard error.
     n_jobs : int, optional
-        Fits to run side by side. None follows `joblib.parallel_config`. The result does not depend on it.
+        Fits to run side by side. None follows `joblib.parallel_config`; without one, it is two threads for a Keras
+        model on small data, and otherwise one fit at a time. The result does not depend on it.
     rng : int or numpy.random.Generator, optional
     progress : callable or bool, optional
         Receives a `Progress`, and may raise `Cancelled`.

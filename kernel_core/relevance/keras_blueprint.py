@@ -12,6 +12,7 @@ from typing import Any
 
 import keras
 import numpy as np
+from keras.src.random import seed_generator
 
 from ..errors import InputError
 
@@ -20,18 +21,18 @@ _building = threading.Lock()
 
 @contextmanager
 def _seeded(seed: int) -> Iterator[None]:
-    """Keras draws the seeds of initializers and dropout from Python's global generator, which is put back after."""
+    """Keras draws the seeds of initializers and dropout from Python's global generator, which other threads use too."""
     with _building:
-        state = random.getstate()
-        random.seed(seed)
+        shared, seed_generator.python_random = seed_generator.python_random, random.Random(seed)
         try:
             yield
         finally:
-            random.setstate(state)
+            seed_generator.python_random = shared
 
 
 def _layers(model: keras.Model) -> list[keras.Layer]:
-    return list(model._flatten_layers())
+    """Every layer at any depth, each before those inside it, but not the inputs, which building may add."""
+    return [layer for layer in model._flatten_layers() if not isinstance(layer, keras.layers.InputLayer)]
 
 
 class Blueprint:
@@ -90,7 +91,10 @@ class Blueprint:
 
     def _read_config(self, model: keras.Model, layers: list[keras.Layer]) -> None:
         metrics = {key: model._compile_config.config.get(key) for key in ("metrics", "weighted_metrics")}
-        owned = [value for owner in (*layers, model.optimizer) for value in vars(owner).values()]
+        # Keras stores wrapped methods on each layer; those would drag the layer and its weights along.
+        owned = [
+            v for owner in (*layers, model.optimizer) for k, v in vars(owner).items() if not hasattr(type(owner), k)
+        ]
         parts = [*layers, model.optimizer, *keras.tree.flatten(metrics), *owned]
         named = [part if hasattr(part, "__name__") else type(part) for part in parts if part is not None]
         self._custom = {
@@ -104,7 +108,7 @@ class Blueprint:
             self._recipe = keras.saving.serialize_keras_object(metrics | {"optimizer": model.optimizer})
         self._config.pop("compile_config", None)
         # A serialized lambda loses its globals, so the config points to the live function instead.
-        functions = {layer.name: layer._function for layer in layers if isinstance(layer, keras.layers.Lambda)}
+        functions = {layer.name: layer.function for layer in layers if isinstance(layer, keras.layers.Lambda)}
         for entry in _entries(self._config):
             if entry.get("class_name") == "Lambda":
                 key = f"function of {entry['config']['name']}"
@@ -112,12 +116,14 @@ class Blueprint:
 
     def _check_that_make_is_fresh(self) -> None:
         first, second = self._construct(1), self._construct(2)
-        for one, other in zip(first.trainable_weights, second.trainable_weights, strict=True):
-            if not self.pretrained and np.ptp(one.numpy()) > 0 and one.ndim > 1 and np.array_equal(one, other):
-                raise InputError(
-                    "The function returns a model with the same weights each time, which may have been learnt from "
-                    "these rows. Make a new, unseeded model in it, or pass pretrained=True."
-                )
+        pairs = list(zip(first.weights, second.weights, strict=True))
+        if first is second or any(one is other and one.trainable for one, other in pairs):
+            raise InputError("The function returns the same model or layers each time. Make new ones inside it.")
+        if not self.pretrained and any(a.ndim > 1 and np.ptp(a.numpy()) > 0 and np.array_equal(a, b) for a, b in pairs):
+            raise InputError(
+                "The function returns a model with the same weights each time, which may have been learnt from "
+                "these rows. Leave its weights random, or pass pretrained=True."
+            )
 
     def _construct(self, seed: int, sample: np.ndarray | None = None) -> keras.Model:
         with _seeded(seed), keras.saving.custom_object_scope(self._custom):

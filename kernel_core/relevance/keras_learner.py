@@ -15,13 +15,14 @@ from scipy.special import expit, softmax
 
 from ..errors import InputError
 from .keras_blueprint import Blueprint
-from .keras_loop import Trainer
+from .keras_loop import Trainer, has_fast_options
 from .learners import Learner, as_columns
 from .outcome import Outcome
 from .rows import Data
 
 _LOCATION_LOSSES = ("mse", "mae", "meansquarederror", "meanabsoluteerror", "huber", "logcosh")
 _CACHED_STARTS = 5
+_SMALL_DATA = 2**24
 
 
 def _loss_name(loss: Any) -> str:
@@ -30,7 +31,7 @@ def _loss_name(loss: Any) -> str:
 
 
 def _takes_logits(loss: Any) -> bool:
-    return bool(getattr(loss, "from_logits", False))
+    return isinstance(loss, keras.losses.Loss) and bool(loss.get_config().get("from_logits"))
 
 
 @dataclass
@@ -111,6 +112,11 @@ class KerasLearner(Learner):
             if np.isnan(self._input(X[start : start + 1024])).any():
                 raise InputError("X has missing cells (NaN), which a Keras model cannot use. Impute or drop them.")
 
+    def spare_threads(self, X: Data, fit_params: Mapping[str, Any]) -> int:
+        # TensorFlow takes every core anyway, but one small fit cannot keep two busy. A second thread costs a second
+        # copy of the rows, and would run the user's own callbacks at once.
+        return 2 if X.size <= _SMALL_DATA and has_fast_options(fit_params) else 1
+
     @contextmanager
     def _trainer(self, X: np.ndarray) -> Iterator[Trainer]:
         idle = _workshop(self._token, X.shape[1:], X.dtype).idle
@@ -138,7 +144,8 @@ class KerasLearner(Learner):
         if "epochs" not in fit_params:
             stopping = keras.callbacks.EarlyStopping(patience=8, restore_best_weights=True)
             fit_params = {"epochs": 100, "validation_split": 0.2, "callbacks": [stopping]} | fit_params
-        offset, scale = 0.0, 1.0
+        offset: Any = 0.0
+        scale: Any = 1.0
         if outcome.classes is None and self._rescales:
             offset = outcome.y.mean(axis=0) if self._recentres else 0.0
             scale = np.where(np.ptp(outcome.y, axis=0) > 0, outcome.y.std(axis=0), 1.0)

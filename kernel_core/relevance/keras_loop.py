@@ -28,19 +28,21 @@ _SECONDS_PER_CALL = 0.1
 _PREDICTED_CELLS = 2**17
 
 
-def is_fast(model: keras.Model, options: Mapping[str, Any]) -> bool:
-    """Whether the traced loop does exactly what `Model.fit` would with these options."""
+def has_fast_options(options: Mapping[str, Any]) -> bool:
+    """Whether the traced loop honours all of these arguments of `Model.fit`."""
     monitored = {"loss", "val_loss"} if options.get("validation_split") else {"loss"}
-    return (
-        set(options) <= _FAST_OPTIONS
-        and all(getattr(type(model), name) is getattr(keras.Model, name) for name in ("fit", "train_step", "test_step"))
-        and not model.run_eagerly
-        and bool(model.trainable_weights)
-        and all(
-            type(callback) in _EPOCH_CALLBACKS and getattr(callback, "monitor", "loss") in monitored
-            for callback in options.get("callbacks") or ()
-        )
+    return set(options) <= _FAST_OPTIONS and all(
+        type(callback) in _EPOCH_CALLBACKS and getattr(callback, "monitor", "loss") in monitored
+        for callback in options.get("callbacks") or ()
     )
+
+
+def is_fast(model: keras.Model, options: Mapping[str, Any]) -> bool:
+    """Whether the traced loop does exactly what `Model.fit` would."""
+    standard = all(
+        getattr(type(model), name) is getattr(keras.Model, name) for name in ("fit", "train_step", "test_step")
+    )
+    return standard and has_fast_options(options) and not model.run_eagerly and bool(model.trainable_weights)
 
 
 class Trainer:

@@ -30,6 +30,10 @@ class Learner(ABC):
     def check(self, X: Data, outcome: Outcome, fit_params: Mapping[str, Any]) -> None:  # noqa: B027
         """Refuse, before any fit, what this learner is known not to accept."""
 
+    def spare_threads(self, X: Data, fit_params: Mapping[str, Any]) -> int:
+        """How many fits may run side by side when the user has not said."""
+        return 1
+
     @abstractmethod
     def fit(self, X: Data, outcome: Outcome, seed: int, fit_params: dict[str, Any]) -> Any:
         """A model fitted to these rows alone."""
@@ -44,7 +48,7 @@ def as_learner(learner: Any, pretrained: bool) -> Learner:
     if isinstance(learner, Learner):
         return learner
     make = None
-    if not _is_keras(learner) and _makes_a_learner(learner):
+    if not _is_keras(learner) and _is_function(learner, 0):
         make, learner = learner, learner()
     if _is_keras(learner):
         from .keras_learner import KerasLearner
@@ -52,7 +56,7 @@ def as_learner(learner: Any, pretrained: bool) -> Learner:
         return KerasLearner(learner, make, pretrained)
     if hasattr(learner, "fit") and hasattr(learner, "predict"):
         return EstimatorLearner(learner, pretrained)
-    if callable(learner) and not hasattr(learner, "state_dict") and _accepts(learner, None, None):
+    if _is_function(learner, 2):
         return FunctionLearner(learner)
     raise InputError(
         "learner must be a scikit-learn estimator, a compiled Keras model, a function that makes one, or a function "
@@ -64,15 +68,13 @@ def _is_keras(learner: Any) -> bool:
     return "keras" in sys.modules and isinstance(learner, sys.modules["keras"].Model)
 
 
-def _makes_a_learner(learner: Any) -> bool:
-    return callable(learner) and not hasattr(learner, "state_dict") and _accepts(learner)
-
-
-def _accepts(function: Callable[..., Any], *arguments: Any) -> bool:
-    """Whether a function needs no more than these positional arguments, apart from a seed."""
-    signature = inspect.signature(function)
+def _is_function(learner: Any, n_arguments: int) -> bool:
+    """Whether it can be called with no arguments at all, or with X and y and perhaps more. PyTorch modules are not."""
+    if not callable(learner) or hasattr(learner, "state_dict"):
+        return False
+    signature = inspect.signature(learner)
     try:
-        signature.bind(*arguments, **({"seed": 0} if arguments and "seed" in signature.parameters else {}))
+        (signature.bind_partial if n_arguments else signature.bind)(*[None] * n_arguments)
     except TypeError:
         return False
     return True

@@ -74,7 +74,7 @@ class TrendSearch:
         self._pair_norms = (self._clipped**2).T @ self._clipped**2
         self._order = np.argsort(self._columns.T, axis=1)
         self._knots: dict[int, int] = {}
-        self._pairs: set[tuple[int, int]] = set()
+        self._pairs: set[tuple[int, ...]] = set()
         self._base_knots = round(len(context) ** 0.25)
 
     def remove(self, targets: np.ndarray, thorough: bool) -> None:

@@ -35,6 +35,8 @@ def pcm_pvalue(
     y, f, g = outcome.matrix[:, kept], full.prediction[:, kept], without[:, kept]
     relevant = np.hstack([leading_components(part - part.mean(axis=0), 3) for part in (f, y)])
     sampler = ConditionalSampler(take(problem.X, rows), mask, relevant)
+    if sampler.determined:
+        return 1.0
 
     donors = sampler.donors(_DRAWS + 1, rng)
     *redrawn, spare = (
@@ -53,6 +55,7 @@ def pcm_pvalue(
     weights = basis.residual(direction)
     # Rounding error is no direction: S may be an exact function of Z, or f may ignore it.
     weights[:, weights.std(axis=0) <= 1e-5 * f.std(axis=0) + 1e-12 * np.abs(f).max(axis=0)] = 0
+    weights = sampler.others.without_diffuse_trend(weights, basis)
     return _covariance_pvalue(weights, y, basis, problem.splitter.units[rows], outcome)
 
 
@@ -73,7 +76,7 @@ def _covariance_pvalue(weights: np.ndarray, y: np.ndarray, basis: Basis, units: 
     # The sum of squares is too small when the rare large terms happen to be absent: a rare class, or a direction
     # that lives on few rows. A variance from a model of y is its floor there.
     mass = np.bincount(units, (weights**2).sum(axis=1))
-    mass /= mass.sum()
+    mass = mass / mass.sum()
     if outcome.classes is None:
         floor = min(_FEW_ROWS * (mass**2).sum(), 1.0) * (weights**2 @ noise).sum()
     else:

@@ -13,13 +13,14 @@ import numpy as np
 import pandas as pd
 
 from ..errors import InferenceWarning, InputError
+from ..studies.spread import root_seed
 from ..validation import one_of
 from .learners import Learner, as_learner
 from .losses import Loss, resolve_loss, task_of
 from .outcome import Outcome, read_outcome
 from .result import RelevanceResult
 from .rows import Data, block, check_data, put, take, typical_row
-from .running import check_cancelled
+from .running import Runner, check_cancelled
 from .splitting import MIN_ROWS, Split, Splitter, independent_units
 
 
@@ -55,9 +56,9 @@ class Problem:
     removal: str
     seed: int
 
-    def __sizeof__(self) -> int:
-        """Dask sends an argument once per worker only if it looks large."""
-        return 1024 + 8 * self.X.size
+    def runner(self, n_jobs: int | None) -> Runner:
+        """Runs jobs that take this problem as their first argument."""
+        return Runner(self, n_jobs, self.learner.prefer, self.learner.spare_threads(self.X, self.fit_params))
 
     def rng(self, stream: Stream, index: int = 0) -> np.random.Generator:
         """The generator for one use in one split."""
@@ -115,7 +116,12 @@ class Problem:
     def result(self, notes: tuple[str, ...] = (), **fields: Any) -> RelevanceResult:
         """A result that describes this problem."""
         columns = tuple(map(str, self.X.columns)) if isinstance(self.X, pd.DataFrame) else ()
-        known = {"loss": self.loss.name, "removal": self.removal, "n_rows": len(self.X), "seed": self.seed}
+        known: dict[str, Any] = {
+            "loss": self.loss.name,
+            "removal": self.removal,
+            "n_rows": len(self.X),
+            "seed": self.seed,
+        }
         return RelevanceResult(columns=columns, notes=self.learner.notes + notes, **known | fields)
 
 
@@ -153,7 +159,6 @@ def prepare(
     wrapped.check(X, outcome, fit_params or {})
     for note in wrapped.notes:
         warnings.warn(note, InferenceWarning, stacklevel=4)
-    is_seed = isinstance(rng, int | np.integer) and rng >= 0
     return Problem(
         learner=wrapped,
         X=X,
@@ -162,7 +167,7 @@ def prepare(
         splitter=Splitter(independent_units(X, outcome, groups), outcome),
         fit_params=dict(fit_params or {}),
         removal=removal,
-        seed=int(rng if is_seed else np.random.default_rng(rng).integers(2**32)),
+        seed=root_seed(rng),
     )
 
 

@@ -76,8 +76,8 @@ def _estimator(name: str, classes: bool, n_rows: int) -> Any:
         "max_iter": epochs + 3,
     }
     if classes:
-        return MLPClassifier((64,), **options)
-    return TransformedTargetRegressor(MLPRegressor((64,), **options), transformer=StandardScaler())
+        return MLPClassifier(hidden_layer_sizes=(64,), **options)
+    return TransformedTargetRegressor(MLPRegressor(hidden_layer_sizes=(64,), **options), transformer=StandardScaler())
 
 
 def _table_steps(X: Data) -> list[Any]:

@@ -4,20 +4,21 @@ from __future__ import annotations
 
 import queue
 import threading
-from collections.abc import Callable, Hashable, Iterator, Mapping
-from concurrent.futures import CancelledError
-from contextlib import closing
+import warnings
+from collections.abc import Callable, Generator, Mapping
+from functools import cached_property, partial
+from numbers import Integral
 from typing import Any, TypeAlias
 
-from joblib import Parallel, delayed
+from joblib import Parallel, cpu_count, delayed
+from joblib.parallel import get_active_backend
 
-from ..errors import Cancelled
+from ..errors import Cancelled, InputError
 
 Job: TypeAlias = tuple[Any, ...]
 """A function, and its arguments after the shared first one."""
 
 _HEARTBEAT = 0.1
-_ATTEMPTS = 3
 _local = threading.local()
 
 
@@ -35,61 +36,89 @@ class _Stop(threading.Event):
         return _Stop, ()
 
 
-def _work(shared: Any, stop: _Stop, key: Hashable, function: Callable[..., Any], *arguments: Any) -> tuple[Any, Any]:
+def _work(shared: Any, stop: _Stop, key: Any, job: Callable[[Any], Any]) -> tuple[Any, Any]:
     _local.stop = stop
     try:
         check_cancelled()
-        return key, function(shared, *arguments)
+        return key, job(shared)
     finally:
         _local.stop = None
 
 
-def run_jobs(
-    shared: Any,
-    jobs: Mapping[Any, Job],
-    on_result: Callable[[Any, Any], object],
-    *,
-    n_jobs: int | None,
-    prefer: str,
-    heartbeat: Callable[[], object] | None = None,
-) -> None:
-    """Call ``function(shared, *arguments)`` for each job, and hand each key and value to ``on_result`` in order.
+def _apply(job: Job, shared: Any) -> Any:
+    return job[0](shared, *job[1:])
 
-    ``on_result`` and ``heartbeat`` run in the caller's thread, the latter ten times a second; either may raise.
-    ``shared`` is an argument of its own so that Dask sends it to each worker once.
+
+class Runner:
+    """Runs batches of jobs that share one large argument, on joblib's active backend.
+
+    Parameters
+    ----------
+    shared : object
+    n_jobs : int or None
+    prefer : {"processes", "threads"}
+    spare_threads : int
+        How many threads to use if neither ``n_jobs`` nor `joblib.parallel_config` says anything.
     """
-    left = dict(jobs)
-    for attempt in range(1, _ATTEMPTS + 1):
-        if not left:
+
+    def __init__(self, shared: Any, n_jobs: int | None, prefer: str, spare_threads: int = 1) -> None:
+        if n_jobs is not None and (not isinstance(n_jobs, Integral) or n_jobs == 0):
+            raise InputError(f"n_jobs must be None, a number of workers, or -1 for all cores; got {n_jobs!r}.")
+        backend, configured = get_active_backend()
+        unconfigured = type(backend) is not type(get_active_backend(prefer="threads")[0]) and not backend.nesting_level
+        if n_jobs is None and configured is None and unconfigured:
+            n_jobs = min(spare_threads, cpu_count())
+        self._shared, self._options = shared, {"n_jobs": n_jobs or configured, "prefer": prefer}
+        self._client = getattr(backend, "client", None) if n_jobs != 1 else None
+
+    @cached_property
+    def _parcel(self) -> Any:
+        """On Dask, a task's result: it reaches each worker once and, unlike scattered data, survives a worker."""
+        if self._client is None:
+            return self._shared
+        import cloudpickle
+
+        with warnings.catch_warnings(action="ignore", category=UserWarning):  # "Sending large graph"
+            return self._client.submit(cloudpickle.loads, cloudpickle.dumps(self._shared), pure=False)
+
+    def run(
+        self,
+        jobs: Mapping[Any, Job],
+        on_result: Callable[[Any, Any], object],
+        heartbeat: Callable[[], object] | None = None,
+    ) -> None:
+        """Call ``function(shared, *arguments)`` for each job, and hand each key and value to ``on_result`` in order.
+
+        ``on_result`` and ``heartbeat`` run in the caller's thread, the latter ten times a second; either may raise.
+        """
+        if not jobs:
             return
         stop = _Stop()
         # Made here, because the active backend is local to the caller's thread.
-        parallel = Parallel(n_jobs=n_jobs, prefer=prefer, return_as="generator", batch_size=1)
-        calls = [delayed(_work)(shared, stop, key, *job) for key, job in left.items()]
+        parallel = Parallel(return_as="generator", batch_size=1, **self._options)
+        # Inside a partial, a job's arrays are not scattered by joblib.
+        calls = [delayed(_work)(self._parcel, stop, key, partial(_apply, job)) for key, job in jobs.items()]
+        results = parallel(calls) if heartbeat is None else _watched(parallel, calls, heartbeat)
         try:
-            with closing(parallel(calls) if heartbeat is None else _watched(parallel, calls, heartbeat)) as results:
-                try:
-                    for key, value in results:
-                        del left[key]
-                        on_result(key, value)
-                finally:
-                    stop.set()
-        except CancelledError:
-            # Dask cancels the jobs whose data died with a worker. Sending it again is enough.
-            if attempt == _ATTEMPTS:
-                raise
+            for key, value in results:
+                on_result(key, value)
+        except BaseException as error:
+            stop.set()
+            # Thrown in rather than closed, so that joblib stops its workers without warning of unused results.
+            results.throw(error)
 
 
-def _watched(parallel: Parallel, calls: list[Any], heartbeat: Callable[[], object]) -> Iterator[Any]:
+def _watched(parallel: Parallel, calls: list[Any], heartbeat: Callable[[], object]) -> Generator[Any, None, None]:
     """Run the calls in another thread, so that a cancellation never waits for a fit that cannot be interrupted."""
     inbox: queue.Queue[Any] = queue.Queue()
     abandoned = threading.Event()
 
     def consume() -> None:
         try:
-            for result in parallel(calls):
+            results = parallel(calls)
+            for result in results:
                 if abandoned.is_set():
-                    raise Cancelled
+                    results.throw(Cancelled())
                 inbox.put(result)
         except BaseException as error:
             inbox.put(error)

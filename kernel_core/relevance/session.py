@@ -17,7 +17,7 @@ from .methods import NULLS, SplitResult, check_settings, refit_and_judge
 from .problem import Fit, Problem, Stream, prepare
 from .result import HypothesisResult, RelevanceResult, adjusted
 from .rows import Data, take
-from .running import Job, run_jobs
+from .running import Job
 from .splitting import MIN_ROWS, Split, inference_size
 from .tuning import PERTURBATIONS, RATIOS, TUNING_SHARE, NullGap, choose, measure_null
 
@@ -166,6 +166,7 @@ class RelevanceSession:
 
     def _run(self, names: dict[_Trial, str], report: Callable[[Progress], object], watch: bool) -> None:
         trials, n_splits = list(names), self._settings.n_splits
+        runner = self._problem.runner(self._n_jobs)
         untuned = [number for number, trial in enumerate(trials) if trial.size is None]
         missing = [(number, i) for number, trial in enumerate(trials) for i in range(n_splits) if i not in trial.splits]
         done, total = 0, len(untuned) + len(missing) + max(n_splits - len(self._full), 0)
@@ -187,8 +188,7 @@ class RelevanceSession:
 
             if jobs:
                 announce()
-            prefer, heartbeat = self._problem.learner.prefer, announce if watch else None
-            run_jobs(self._problem, jobs, on_result, n_jobs=self._n_jobs, prefer=prefer, heartbeat=heartbeat)
+            runner.run(jobs, on_result, announce if watch else None)
 
         stage(
             {number: (measure_null, trials[number].mask, self._reserved) for number in untuned},

@@ -43,7 +43,7 @@ def likelihood_ratio_test(
     >>> likelihood_ratio_test(LinearRegression(), X[:, :2], y, [0])["0"].pvalue < 0.01
     True
     """
-    problem = prepare(learner, X, y, **refuse_groups(options) | {"loss": "squared"})
+    problem = prepare(learner, X, y, loss="squared", **refuse_groups(options))
     if problem.outcome.width > 1:
         raise InputError("The Gaussian likelihood-ratio test needs one numeric outcome. Use relevance_test.")
     return run_baseline(problem, features, _test, "likelihood ratio", _NULL, None, n_jobs, progress)

@@ -43,7 +43,7 @@ def loco_test(
     >>> loco_test(LinearRegression(), X[:, :2], y, [0], rng=0)["0"].pvalue < 0.01
     True
     """
-    problem = prepare(learner, X, y, **{"loss": "absolute"} | options)
+    problem = prepare(learner, X, y, loss=options.pop("loss", "absolute"), **options)
     return run_baseline(problem, features, _test, "LOCO", _NULL, ratio, n_jobs, progress)
 
 

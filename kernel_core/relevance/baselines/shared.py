@@ -17,7 +17,6 @@ from ..methods import SplitResult, check_ratio
 from ..problem import Fit, Problem, Stream
 from ..result import HypothesisResult, RelevanceResult, adjusted
 from ..rows import Data, block, put, take
-from ..running import run_jobs
 from ..split_tests import mean_and_stderr
 from ..splitting import Split, inference_size
 
@@ -63,13 +62,13 @@ def run_baseline(
             )
             report(Progress(len(finished), len(masks), method, result()))
 
-        options: dict[str, Any] = {"n_jobs": n_jobs, "prefer": problem.learner.prefer}
-        if callable(progress):
-            options["heartbeat"] = lambda: report(Progress(len(finished), len(masks), method))
+        def waiting() -> None:
+            report(Progress(len(finished), len(masks), method))
+
+        runner, heartbeat = problem.runner(n_jobs), waiting if callable(progress) else None
         try:
-            run_jobs(problem, {"full": (Problem.fit_full, split, 0)}, fits.__setitem__, **options)
-            jobs = {name: (test, mask, split, fits["full"]) for name, mask in masks.items()}
-            run_jobs(problem, jobs, record, **options)
+            runner.run({"full": (Problem.fit_full, split, 0)}, fits.__setitem__, heartbeat)
+            runner.run({name: (test, mask, split, fits["full"]) for name, mask in masks.items()}, record, heartbeat)
         except BaseException as error:
             error.partial = result()  # type: ignore[attr-defined]
             raise
