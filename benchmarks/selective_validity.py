@@ -52,7 +52,7 @@ def power(name: str, count: int = 500) -> None:
         }
         for label, test in tests.items():
             pvalues = []
-            for seed in range(count):
+            for seed in range(count if strength or name == "unet" else 8 * count):
                 with contextlib.suppress(kc.NoRegionError):
                     pvalues.append(test(image(seed, side, strength) + 0.2 * (name == "unet" and not strength), seed))
             record("selective_power", f"{name}, side {side}, signal {strength}, {label}", summary(pvalues))

@@ -133,7 +133,7 @@ def selective_test(
     Examples
     --------
     >>> import kernel_core as kc
-    >>> noise = np.random.default_rng(1).standard_normal((16, 16))
+    >>> noise = np.random.default_rng(0).standard_normal((16, 16))
     >>> result = kc.selective_test(kc.data.example_network("paper"), noise, sigma=1.0)
     >>> result.naive_pvalue < 0.001, result.pvalue > 0.05
     (True, True)

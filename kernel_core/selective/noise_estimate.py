@@ -133,13 +133,20 @@ def _noisy_part(field: Array, keep: Mask) -> Mask:
 
 
 def _plain_part(field: Array, keep: Mask) -> Mask:
-    """Leave out objects: places whose local mean, at some scale, is more extreme than noise would make it."""
-    for width in (w for w in (7, 3, 1, 7) if 3 * w <= max(field.shape)):
-        centred = np.where(keep, field - np.median(_sample(field[keep])), 0.0)
-        local = np.abs(ndimage.uniform_filter(centred, width))
-        objects = local > 4.5 * 1.4826 * np.median(_sample(local[keep]))
-        rest = keep & ~ndimage.maximum_filter(objects, max(width, 3))
-        if rest.sum() >= max(_FEWEST_PIXELS, keep.sum() // 4) and np.ptp(field[rest]) > 0:
+    """Drop objects: places whose local mean, at some scale, is more extreme than noise makes it, with their slopes."""
+    for width in (w for w in (7, 3, 1) if 3 * w <= max(field.shape)):
+        local = ndimage.uniform_filter(np.where(keep, field, np.median(_sample(field[keep]))), width)
+        for _ in range(4):  # each round sees the noise more clearly
+            centre = np.median(_sample(local[keep]))
+            deviation = np.abs(local - centre)
+            scale = 1.4826 * np.median(_sample(deviation[keep]))
+            peaks = keep & (deviation > 5 * scale)
+            if not peaks.any():
+                break
+            objects = ndimage.binary_propagation(peaks, mask=deviation > 2.5 * scale) if width > 1 else peaks
+            rest = keep & ~ndimage.maximum_filter(objects, 3)
+            if rest.sum() < max(_FEWEST_PIXELS, keep.sum() // 4) or np.ptp(field[rest]) == 0:
+                break
             keep = rest
     return keep
 

@@ -104,34 +104,30 @@ class _Walker:
         self.counts.append(steps[:pieces, 1].astype(int) + sum(map(len, self.flips)))
         self.flips.append(flips[:flipped].copy())
 
-    def notes(self) -> tuple[Array, Mask, Array, NDArray[np.int32]]:
-        """The pieces' far ends and whether they agree; then each flip's offset and output."""
-        ends, counts = np.concatenate(self.ends), np.concatenate(self.counts)
+    def notes(self, line: Line) -> tuple[Array, Mask, Array, NDArray[np.int32]]:
+        """The pieces' far ends and whether they agree; then each flip's place and output."""
+        ends, counts = line.statistic + line.scale * np.concatenate(self.ends), np.concatenate(self.counts)
         flips = np.concatenate(self.flips)[: counts[-1] if len(counts) else 0]
         # An output's first, third, … flips put it wrong, and the others put it right again.
         order = np.argsort(flips, kind="stable")
         turn = np.empty(len(flips), int)
         turn[order] = np.arange(len(flips)) - np.searchsorted(flips[order], flips[order])
         wrong = np.concatenate([[0], np.cumsum(1 - 2 * (turn % 2))])
-        places = np.concatenate([[0.0], ends])[np.searchsorted(counts, np.arange(len(flips)), side="right")]
+        first = np.nextafter(line.statistic, np.copysign(np.inf, self.end))  # a tie flips on its own side only
+        places = np.append(first, ends)[np.searchsorted(counts, np.arange(len(flips)), side="right")]
         return ends, wrong[counts] == 0, places, self.task.watched[flips]
 
 
 def _assemble(line: Line, walkers: list[_Walker]) -> HomotopyPath:
-    (left, agree_left, *flips_left), (right, agree_right, *flips_right) = (walker.notes() for walker in walkers)
-    if len(left) and len(right) and agree_left[0] and agree_right[0]:  # both walks began on the observed piece
-        offsets, agrees = np.concatenate([left[::-1], right]), np.concatenate([agree_left[:0:-1], agree_right])
+    left, right = (walker.notes(line) for walker in walkers)
+    if left[1][:1].any() and right[1][:1].any():  # both walks began on the observed piece
+        between, agrees = [], np.append(left[1][:0:-1], right[1])
     else:
-        offsets, agrees = np.concatenate([left[::-1], [0.0], right]), np.concatenate([agree_left[::-1], agree_right])
-    places = line.statistic + line.scale * np.concatenate([flips_left[0], flips_right[0]])
-    tied = places == line.statistic  # a flip at the observed value itself counts on its own side only
-    places[tied] = np.nextafter(line.statistic, np.where(np.arange(len(places)) < len(flips_left[0]), -np.inf, np.inf))[
-        tied
-    ]
-    outputs, selection = np.concatenate([flips_left[1], flips_right[1]]), line.selection
+        between, agrees = [line.statistic], np.append(left[1][::-1], right[1])
+    places, outputs, selection = np.append(left[2], right[2]), np.append(left[3], right[3]), line.selection
     is_pixel = outputs < selection.selector.pixels
     return HomotopyPath(
-        breakpoints=line.statistic + line.scale * offsets,
+        breakpoints=np.concatenate([left[0][::-1], between, right[0]]),
         agrees=agrees,
         flip_at=places[is_pixel],
         flip_pixel=outputs[is_pixel],

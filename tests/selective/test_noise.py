@@ -95,3 +95,9 @@ def test_a_sigma_that_the_image_contradicts_gets_advice():
     with pytest.warns(kc.InferenceWarning, match="correlated"):
         kc.selective_test(model("paper"), blurred(0, 32), sigma=1.0)
     assert not any(kc.selective_test(model("paper"), noise(seed), sigma=1.0).advice for seed in range(300))
+
+
+def test_nuclei_that_crowd_an_image_do_not_count_as_noise():
+    example = kc.data.nuclei()
+    estimate = kc.estimate_noise(example.image)
+    assert estimate.sigma == pytest.approx(example.sigma, rel=0.05) and max(estimate.correlation) < 0.15
