@@ -69,3 +69,13 @@ def image_array(image: ArrayLike, name: str = "image") -> NDArray[np.float64]:
 def has_channels(shape: Sequence[int]) -> bool:
     """Whether an array's last axis is its channels, where there is no network to say."""
     return len(shape) > 3 or (len(shape) > 1 and shape[-1] <= 4)
+
+
+def root_seed(rng: Any) -> int:
+    """An ``rng`` argument as one whole number, which reproduces the call when it is passed as ``rng``."""
+    if isinstance(rng, int | np.integer) and rng >= 0:
+        return int(rng)
+    try:
+        return int(np.random.default_rng(rng).integers(2**53))  # exact in JSON, and so in a browser
+    except (TypeError, ValueError):
+        raise InputError(f"rng must be None, a whole number from 0 up, or a Generator; got {rng!r}.") from None

@@ -137,8 +137,9 @@ def select(
     if len(margins) > selector.pixels and margins[selector.pixels :].min() <= 0:
         raise NoRegionError(f"The image is not classified as class {target} alone, so there is nothing to test.")
     marked = margins[: selector.pixels] > 0
-    if mask is not None:
+    if mask is not None and marked.any():
         marked &= mask
+        advice = advice if marked.any() else "Some pixels that include= leaves out do; lower the threshold."
     if not marked.any():
         remedy = advice or "Lower the threshold, or check that the image is scaled as in training."
         raise NoRegionError(f"The region is empty: no pixel passes {region!r}. {remedy}")
