@@ -41,14 +41,16 @@ class Basis:
 
     def residual(self, columns: np.ndarray) -> np.ndarray:
         """What the basis leaves unexplained."""
-        return columns - self.vectors @ (self.vectors.T @ columns)
+        fitted = self.vectors @ (self.vectors.T @ columns)
+        return np.subtract(columns, fitted, out=fitted)
 
     def add(self, columns: np.ndarray) -> None:
         """Extend the span by these columns, as far as they are new and there is room."""
-        new = self.residual(standardized(columns[:, : self.room]))
-        variances, directions = np.linalg.eigh(new.T @ new)
-        keep = variances > 1e-11 * len(new)
+        columns = standardized(columns[:, : self.room])
+        columns = self.residual(columns)
+        variances, directions = np.linalg.eigh(columns.T @ columns)
+        keep = variances > 1e-11 * len(columns)
         if keep.any():
-            self.vectors = np.hstack(
-                [self.vectors, self.residual(new @ (directions[:, keep] / variances[keep] ** 0.5))]
-            )
+            columns = columns @ (directions[:, keep] / variances[keep] ** 0.5)
+            columns = self.residual(columns)  # Once more, for the rounding error that the scaling has magnified.
+            self.vectors = np.hstack([self.vectors, columns])

@@ -50,12 +50,12 @@ class ConditionalSampler:
         self.determined = matrix.shape[1] <= 10 and linear.std() <= 1e-6
         if linear.std() > 1e-6:
             self.remove_trends(summarized(linear), _fit(summary, linear), thorough=True)
-        self._vectors = self.basis.vectors
+        self._n_vectors = self.basis.vectors.shape[1]
         self.residuals = self.basis.residual(summary)
         self.fitted = _fit(summary, self.residuals)
 
     def remove_trends(self, targets: np.ndarray, indices: np.ndarray, thorough: bool = False) -> None:
-        """Extend ``basis`` by the functions of Z that explain the targets. Later draws are not affected."""
+        """Extend ``basis`` by the functions of Z that explain the targets. Draws are not affected."""
         if self._context.size:
             TrendSearch(self.basis, self._context, indices, self._scan).remove(targets, thorough)
 
@@ -70,25 +70,26 @@ class ConditionalSampler:
     def draw(self, donors: np.ndarray) -> Data:
         """A block of S in which each row has its donor's residual."""
         values = take(self._values, donors)
-        change = self._vectors - self._vectors[donors]
         first = np.flatnonzero(np.diff(self._origin, prepend=-1))
         if is_numeric(values):
             step = max(CHUNK_CELLS // len(values), 64)
             for start in range(0, len(first), step):
                 part = slice(start, start + step)
-                values[:, part] = self._moved(values[:, part], first[part], change)
+                values[:, part] = self._moved(values[:, part], first[part], donors)
             return values
         frame = as_frame(values)
         for position, (_, column) in enumerate(frame.items()):
             if column.dtype.kind in "iuf":
                 numbers = column.to_numpy(dtype=float, na_value=np.nan)[:, None]
-                moved = self._moved(numbers, first[[position]], change)[:, 0]
+                moved = self._moved(numbers, first[[position]], donors)[:, 0]
                 frame.isetitem(position, pd.Series(moved).astype(column.dtype).array)
         return frame if isinstance(values, pd.DataFrame) else frame.to_numpy()
 
-    def _moved(self, values: np.ndarray, columns: np.ndarray, change: np.ndarray) -> np.ndarray:
+    def _moved(self, values: np.ndarray, columns: np.ndarray, donors: np.ndarray) -> np.ndarray:
         observed = self._matrix[:, columns].astype(float)
-        moved = values + change @ (self._vectors.T @ observed)
+        vectors = self.basis.vectors[:, : self._n_vectors]
+        fitted = vectors @ (vectors.T @ observed)
+        moved = values + (fitted - fitted[donors])
         low, high = observed.min(axis=0), observed.max(axis=0)
         coded = ~(values % 1 > 0).any(axis=0)
         # Clipping biases the draws for extreme rows, so it is kept for what may be a code, an amount or a share.

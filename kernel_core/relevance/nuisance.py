@@ -72,7 +72,7 @@ class TrendSearch:
         self._columns = np.hstack([context, standardized(indices)])
         self._clipped = self._columns.clip(-4, 4).astype(np.float32)
         self._pair_norms = (self._clipped**2).T @ self._clipped**2
-        self._order = np.argsort(self._columns.T, axis=1)
+        self._order = np.argsort(self._columns.T, axis=1).astype(np.int32)
         self._knots: dict[int, int] = {}
         self._pairs: set[tuple[int, ...]] = set()
         self._base_knots = round(len(context) ** 0.25)
@@ -133,7 +133,9 @@ class TrendSearch:
         for _ in range(_PER_ROUND):
             residual = basis.residual(target)
             # The squared length of each step function after the basis is taken out of it.
-            lengths = np.arange(1, len(column) + 1) - (np.cumsum(basis.vectors[order], axis=0) ** 2).sum(axis=1)
+            lengths = np.arange(1.0, len(column) + 1)
+            for start in range(0, basis.vectors.shape[1], 32):
+                lengths -= (np.cumsum(basis.vectors[order, start : start + 32], axis=0) ** 2).sum(axis=1)
             gains = np.cumsum(residual[order])[:-1] ** 2 / lengths[:-1].clip(min=0.1) * (np.diff(column[order]) > 0)
             best = gains.argmax()
             nearby = residual[order[max(best - _NEARBY, 0) : best + _NEARBY]]

@@ -49,5 +49,5 @@ def thin_plate(points: np.ndarray, count: int) -> np.ndarray:
         centre = nearest.argmax() if i % 2 else i * len(points) // count
         squared[i] = ((points - points[centre]) ** 2).sum(axis=1)
         np.minimum(nearest, squared[i], out=nearest)
-    squared *= np.log(squared + 1e-300)
+        squared[i] *= np.log(squared[i] + 1e-300)
     return squared.T
