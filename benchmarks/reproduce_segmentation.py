@@ -16,6 +16,7 @@ import numpy as np
 import pandas as pd
 import plotly.graph_objects as go
 
+import dnninf_widgets as dw
 import kernel_core as kc
 from kernel_core.studies import Images, image_tests, run_study
 
@@ -41,12 +42,12 @@ PUBLISHED_ROBUSTNESS = {
 }
 
 
-def train(kind, path):
+def train(kind, seed=0):
     """Adam on 5,000 images of a centred square one sigma brighter than the rest, for 20 epochs."""
     import keras
     from keras import layers
 
-    keras.utils.set_random_seed(0)
+    keras.utils.set_random_seed(seed)
     if isinstance(kind, int):
         source, shape = Images(kind, signal=1.0), (kind, kind, 1)
         body = [layers.Conv2D(4, 3, padding="same"), layers.MaxPooling2D(), layers.UpSampling2D()]
@@ -54,7 +55,7 @@ def train(kind, path):
     else:
         source, shape = Images((8,), signal=1.0), (8,)
         body = [layers.Dense(16, activation=kind), layers.Dense(8, activation="sigmoid")]
-    rng = np.random.default_rng(0)
+    rng = np.random.default_rng(seed)
     images = np.reshape([source(rng) for _ in range(5000)], (-1, *shape))
     masks = np.broadcast_to(source.mask.reshape(shape), images.shape).astype("float32")
     if not isinstance(kind, int):  # a dense network would learn a fixed object's place, and select nothing by the data
@@ -63,7 +64,7 @@ def train(kind, path):
     model = keras.Sequential([keras.Input(shape), *body])
     model.compile("adam", "binary_crossentropy", steps_per_execution=50)
     model.fit(images, masks, validation_split=0.1, epochs=20, verbose=0)
-    keras.Sequential([keras.Input(shape), *body]).save(path)  # the same layers, without the optimiser's state
+    return keras.Sequential([keras.Input(shape), *body])  # the same layers, without the optimiser's state
 
 
 @cache
@@ -71,7 +72,7 @@ def network(kind):
     """The paper's convolutional network for a side, or its 8-16-8 network for the name of an activation."""
     path = HERE / "networks" / f"segmentation_{kind}.keras"
     if not path.exists():
-        train(kind, path)
+        train(kind).save(path)
     return kc.load_network(path)
 
 
@@ -82,14 +83,8 @@ def rows(study, alpha=0.05, published=None, position=0, **setting):
     return table.assign(**setting)[[*setting, *table.columns]]
 
 
-def qq_figure(title, pvalues):
-    expected, low, high = kc.studies.uniform_band(min(map(len, pvalues.values())))
-    outline = {"x": [*expected, *expected[::-1]], "y": [*low, *high[::-1]]}
-    figure = go.Figure(go.Scatter(**outline, fill="toself", line_width=0, name="95% band", fillcolor="#ccc"))
-    for name, values in pvalues.items():
-        expected, observed = kc.studies.qq_points(values)
-        figure.add_scatter(x=expected, y=observed, name=name, mode="lines")
-    return figure.update_layout(title=title, xaxis_title="uniform quantile", yaxis_title="p-value")
+def qq_figure(title, study):
+    return dw.plot(study).update_layout(title=title, margin_t=70)
 
 
 def line_figure(title, table, x, y, by):
@@ -111,7 +106,7 @@ def null(study):
         tests["selective, two-sided"] = image_tests(network(side), "selective", sigma=1.0)["selective"]
         result = study(Images(side), tests, 12_000, rng=side)
         tables.append(rows(result, 0.05, PUBLISHED_FPR, position, n=side**2))
-        figures.append(qq_figure(f"Null p-values, n = {side**2}", result.pvalues))
+        figures.append(qq_figure(f"Null p-values, n = {side**2}", result))
     table = pd.concat(tables)
     return table, [line_figure("False-positive rate", table, "n", "rate", "test"), *figures]
 
@@ -200,7 +195,7 @@ def smooth(study):
         tests |= image_tests(network(kind), "naive", **AS_PUBLISHED)
         result = study(Images((8,)), tests, 12_000, rng=seed)
         tables.append(rows(result, activation=kind))
-        figures.append(qq_figure(f"Null p-values, {kind}", result.pvalues))
+        figures.append(qq_figure(f"Null p-values, {kind}", result))
     return pd.concat(tables), figures
 
 
@@ -229,6 +224,22 @@ def robustness(study):
     return table, [line_figure(f"False-positive rate, {case}", part, "n", "rate", "alpha") for case, part in parts]
 
 
+def weights(study):
+    """How much the figures owe to one training run: four more runs at each size, and the authors' own 4×4 network."""
+    runs = [(side, f"seed {seed}", kc.load_network(train(side, seed))) for side in SIDES for seed in range(1, 5)]
+    if study.authors_network:
+        runs.append((4, "authors", kc.load_network(study.authors_network)))
+    table = []
+    for side, name, model in runs:
+        naive = study(Images(side), image_tests(model, "naive", **AS_PUBLISHED), 3000, rng=side).to_frame().iloc[0]
+        table.append({"n": side**2, "weights": name, "detected": int(naive["detected"]), "naive_rate": naive["rate"]})
+        if side == 8:
+            found = study(Images(8, 1.0), image_tests(model, "selective", **AS_PUBLISHED), 3000, rng=101)
+            sizes = [np.diff(path.truncation).sum() for path in paths(model, Images(8, 2.0), study.scaled(400))]
+            table[-1] |= {"power_at_1": found.to_frame()["rate"].iloc[0], "median_length": np.median(sizes)}
+    return pd.DataFrame(table), []
+
+
 def speed(study):
     """Wall time for all the selective null p-values. The first run on two workers includes starting them."""
     tests = {side: image_tests(network(side), "selective", sigma=1.0) for side in SIDES}
@@ -247,8 +258,8 @@ def speed(study):
 class Study:
     """`run_study` with the command line's settings."""
 
-    def __init__(self, share, n_jobs):
-        self.share, self.n_jobs = share, n_jobs
+    def __init__(self, share, n_jobs, authors_network):
+        self.share, self.n_jobs, self.authors_network = share, n_jobs, authors_network
 
     def scaled(self, count):
         return max(round(count * self.share), 5)
@@ -265,11 +276,14 @@ class Study:
 
 
 def main():
-    parts = {part.__name__: part for part in (null, power, lengths, intervals, pieces, smooth, robustness, speed)}
+    parts = {
+        part.__name__: part for part in (null, power, lengths, intervals, pieces, smooth, robustness, weights, speed)
+    }
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--only", nargs="+", choices=parts, default=list(parts))
     parser.add_argument("--share", type=float, default=1.0, help="of the full number of repeats")
     parser.add_argument("--jobs", type=int, default=-1)
+    parser.add_argument("--authors-network", type=Path, help="model/test.h5 from their repository")
     parser.add_argument("--tables", type=Path, default=HERE / "results")
     parser.add_argument("--figures", type=Path, default=HERE.parent / "build" / "segmentation.html")
     arguments = parser.parse_args()
@@ -278,7 +292,7 @@ def main():
 
     figures = []
     for name in arguments.only:
-        table, drawn = parts[name](Study(arguments.share, arguments.jobs))
+        table, drawn = parts[name](Study(arguments.share, arguments.jobs, arguments.authors_network))
         table.to_csv(arguments.tables / f"segmentation_{name}.csv", index=False, float_format="%.5g")
         print(f"\n{parts[name].__doc__}\n{table.to_string(index=False, float_format='{:.3g}'.format)}", flush=True)
         figures += drawn

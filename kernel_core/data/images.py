@@ -8,6 +8,7 @@ import io
 import math
 import warnings
 from types import ModuleType
+from typing import Any
 
 import numpy as np
 
@@ -18,6 +19,8 @@ from .sources import GZIP_MAGIC, NPY_MAGIC, ZIP_MAGIC, Source, npy_header, open_
 _PICTURE_FORMATS = ("PNG", "JPEG", "BMP", "GIF", "WEBP")  # Pillow's others include EPS, which runs a program
 _TIFF_MAGIC = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 _DEFLATED_DICOM = "1.2.840.10008.1.2.1.99"
+# These are read as plain TIFF: the first two bring in other files, and the rest walk the pages before they are checked.
+_TIFF_DIALECTS: dict[str, Any] = {f"is_{name}": False for name in ("ndtiff", "mmstack", "lsm", "ndpi", "scanimage")}
 _ORIENTATION_TAG = 274
 
 
@@ -138,8 +141,13 @@ def _picture(data: bytes, name: str) -> np.ndarray:
 def _tiff(data: bytes, name: str) -> np.ndarray:
     import tifffile
 
-    # Some dialects name further files that belong to the image. Only this one may be read.
-    with tifffile.TiffFile(io.BytesIO(data), _multifile=False, is_ndtiff=False, is_mmstack=False) as tiff:
+    with tifffile.TiffFile(io.BytesIO(data), _multifile=False, **_TIFF_DIALECTS) as tiff:
+        offsets = set()
+        for link in tiff.pages:  # each page points to the next, and tifffile would follow a loop for ever
+            if link.offset in offsets:
+                raise ValueError("its pages form a loop")
+            offsets.add(link.offset)
+            limits.check("MAX_FILES", len(offsets), name)
         series = tiff.series[0]
         page = series.keyframe
         if page is None or series.dtype is None:

@@ -15,7 +15,7 @@ MAX_UNPACKED_BYTES = 2 * 2**30
 """The contents of an archive or of a compressed file, and all the decoded images of a folder together."""
 
 MAX_FILES = 200_000
-"""The files in a folder or an archive."""
+"""The files in a folder or an archive, and the pages of a TIFF."""
 
 MAX_PIXELS = 8192 * 8192
 """The pixels of one image, volume or stack."""
@@ -29,7 +29,7 @@ MAX_COLUMNS = 50_000
 _UNITS = {
     "MAX_FILE_BYTES": ("bytes", "Save a part of it."),
     "MAX_UNPACKED_BYTES": ("bytes once unpacked", "Split it into parts."),
-    "MAX_FILES": ("files", "Split it into parts."),
+    "MAX_FILES": ("files or pages", "Split it into parts."),
     "MAX_PIXELS": ("pixels", "Crop it, or save a few slices."),
     "MAX_CELLS": ("cells", "Save fewer rows or columns."),
     "MAX_COLUMNS": ("columns", "Save fewer columns."),

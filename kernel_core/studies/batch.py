@@ -19,8 +19,9 @@ from ..data.images import decode_image
 from ..errors import Cancelled, InputError, NoRegionError
 from ..multiplicity import holm
 from ..progress import Progress, ProgressOption, reporting
+from ..validation import root_seed
 from .methods import check_options, loaded, options_for
-from .spread import root_seed, spread, stream
+from .spread import spread, stream
 
 _FIELDS = ["statistic", "stderr", "naive_pvalue", "pvalue", "converged"]
 _Item = tuple[Any, Any]

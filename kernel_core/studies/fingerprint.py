@@ -19,6 +19,7 @@ import numpy as np
 
 _LIBRARY_FOLDERS = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
 _KERAS_COUNTERS = re.compile(r'_\d+(?=")|"shared_object_id": \d+')  # they count the layers made in the process
+_DEEPEST = 200  # references from one object to the next; a function may read a whole application
 
 
 def fingerprint(value: Any) -> str:
@@ -30,14 +31,14 @@ class _Digester:
     def __init__(self) -> None:
         self._known: dict[int, tuple[Any, bytes]] = {}  # holds each object, so that its id is not used again
 
-    def digest(self, value: Any) -> bytes:
+    def digest(self, value: Any, depth: int = 0) -> bytes:
         if value is None or isinstance(value, bool | int | float | complex | str):
             return hashlib.sha256(repr(value).encode(errors="backslashreplace")).digest()
         if isinstance(value, bytes | bytearray | memoryview):
             return hashlib.sha256(value).digest()
         if id(value) not in self._known:
             self._known[id(value)] = value, b"cycle"
-            parts = [self.digest(part) for part in _parts(value)]
+            parts = [self.digest(part, depth + 1) for part in _parts(value)] if depth < _DEEPEST else []
             ordered = sorted(parts) if isinstance(value, set | frozenset) else parts
             self._known[id(value)] = value, hashlib.sha256(b"".join(ordered)).digest()
         return self._known[id(value)][1]
@@ -86,6 +87,8 @@ def _parts(value: Any) -> list[Any]:
     if "keras" in sys.modules and isinstance(value, sys.modules["keras"].Model):
         settings = value.to_json() + json.dumps(value.get_compile_config(), default=str)
         return [_KERAS_COUNTERS.sub("", settings), value.get_weights()]
+    if "torch" in sys.modules and isinstance(value, sys.modules["torch"].Tensor):  # its pickle holds an address
+        return [str(value.dtype), value.detach().cpu().double().numpy()]
     try:
         reduced = value.__reduce_ex__(4)
     except Exception:  # a lock, an open file, a compiled function: nothing in it that can be compared

@@ -16,11 +16,11 @@ import numpy as np
 
 from ..errors import Cancelled, InferenceWarning, InputError, LimitError, NoRegionError
 from ..progress import Progress, ProgressOption, reporting
-from ..validation import whole_number
+from ..validation import root_seed, whole_number
 from .fingerprint import fingerprint
 from .record import Record
 from .result import Outcome, Repeat, StudyResult, Tally
-from .spread import root_seed, spread, stream
+from .spread import spread, stream
 
 Test: TypeAlias = Callable[[Any, np.random.Generator], Any]
 

@@ -14,6 +14,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from ..errors import InputError
+from ..validation import root_seed as root_seed
 
 Item = TypeVar("Item")
 Outcome = TypeVar("Outcome")
@@ -22,16 +23,6 @@ _REPORT_SECONDS = 0.1
 _CHUNK_SECONDS = 0.25  # long beside the cost of sending a chunk, short beside a person's patience
 
 _worker = threading.local()
-
-
-def root_seed(rng: np.random.Generator | int | None) -> int:
-    """Reduce an ``rng`` argument to one whole number, from which every item's own stream is derived."""
-    if isinstance(rng, int | np.integer) and rng >= 0:
-        return int(rng)
-    try:
-        return int(np.random.default_rng(rng).integers(2**53))  # exact in JSON, and so in a browser
-    except (TypeError, ValueError) as error:
-        raise InputError(f"rng must be None, a whole number from 0 up, or a Generator, got {rng!r}.") from error
 
 
 def stream(seed: int, *key: int) -> np.random.Generator:

@@ -6,12 +6,14 @@
 Prints a line of JSON for each file that is not met with one of the package's own errors, and then the count tried.
 """
 
+import faulthandler
 import gzip
 import io
 import json
 import logging
 import re
 import resource
+import signal
 import struct
 import sys
 import time
@@ -93,6 +95,10 @@ def oversized():
     yield "huge png", kc.read_image, png(2**20, 2**20, 16, 2, []), limit
     yield "tiff", kc.read_image, tiff_declaring(ImageWidth=60_000, ImageLength=60_000), limit
     yield "tiff tiles", kc.read_image, tiff_declaring(TileWidth=2**16, TileLength=2**16), limit
+    looped = bytearray(tiff(DEEP, metadata=None))
+    link = 10 + 12 * looped[8]
+    looped[link : link + 4] = looped[4:8]
+    yield "tiff whose page is its own next", kc.read_image, bytes(looped), damaged
     yield "npy", kc.read_image, npy_declaring((10**6, 10**6)), limit
     yield "npy without its data", kc.read_image, npy_declaring((8000, 8000)), damaged
     yield "dicom", kc.read_image, dicom(DEEP, NumberOfFrames=10**7), limit
@@ -175,6 +181,7 @@ def main(family, *arguments):
     warnings.simplefilter("ignore")
     logging.disable()
     resource.setrlimit(resource.RLIMIT_DATA, (MEMORY, MEMORY))
+    faulthandler.register(signal.SIGXCPU, chain=True)  # the last label and this traceback show what hung
     opened = []
     sys.addaudithook(lambda event, details: opened.append(str(details[0])) if event == "open" else None)
     libraries = (sys.prefix, sys.base_prefix, str(Path(kc.__file__).parent), "/usr/share/zoneinfo")
@@ -182,7 +189,8 @@ def main(family, *arguments):
     for label, reader, data, expected in {"oversized": oversized, "mutated": mutated}[family](*arguments):
         tried, fault, start = tried + 1, None, time.process_time()
         opened.clear()
-        resource.setrlimit(resource.RLIMIT_CPU, (int(start) + 5 * CPU_SECONDS_FOR_A_FILE, resource.RLIM_INFINITY))
+        resource.setrlimit(resource.RLIMIT_CPU, (int(start) + CPU_SECONDS_FOR_A_FILE + 2, resource.RLIM_INFINITY))
+        print(label, file=sys.stderr)
         try:
             reader(data)
             fault = expected and "was not refused"

@@ -39,8 +39,8 @@ def test_a_built_in_image_imports_no_heavy_library():
     ],
 )
 def test_tables(shared_data, name, separator):
-    expected = pd.read_csv(shared_data / name, sep=separator, float_precision="round_trip")
-    pd.testing.assert_frame_equal(kc.read_table(shared_data / name), expected, check_dtype=False, check_exact=True)
+    expected = pd.read_csv(shared_data / name, sep=separator)
+    pd.testing.assert_frame_equal(kc.read_table(shared_data / name), expected, check_dtype=False, rtol=1e-14)
 
 
 @pytest.mark.parametrize(

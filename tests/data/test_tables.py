@@ -179,4 +179,4 @@ def test_exported_text_is_no_formula_in_any_spreadsheet_and_numbers_are_whole():
     for separator in ",;\t":
         cells = [cell.strip() for row in csv.reader(io.StringIO(text), delimiter=separator) for cell in row]
         assert {cell for cell in cells if cell.startswith(tuple("=+-@"))} <= {repr(-0.1 - 0.2)}
-    assert pd.read_csv(io.StringIO(text), float_precision="round_trip")["x"].tolist() == [-0.1 - 0.2] * len(hostile)
+    assert [float(row["x"]) for row in csv.DictReader(io.StringIO(text))] == [-0.1 - 0.2] * len(hostile)

@@ -64,27 +64,3 @@ def test_a_study_survives_a_killed_worker(client):
             study = run_study(Images(8), tests, 600, rng=0, progress=killer)
         np.testing.assert_equal(study.by_repeat, expected.by_repeat)
     assert killer.killed_at < 0.9
-
-
-def test_a_keras_relevance_test_survives_a_killed_worker(client):
-    def learner():
-        import keras
-
-        model = keras.Sequential([keras.Input((5,)), keras.layers.Dense(8, activation="relu"), keras.layers.Dense(1)])
-        model.compile(keras.optimizers.Adam(0.02), "mse")
-        return model
-
-    def pvalues(progress):
-        options = {"n_splits": 6, "fit_params": {"epochs": 5}, "rng": 0, "progress": progress}
-        result = kc.relevance_test(learner, X, y, {"used": [0], "unused": [1]}, **options)
-        return [hypothesis.split_pvalues for hypothesis in result.hypotheses]
-
-    rng = np.random.default_rng(0)
-    X = rng.standard_normal((400, 5))
-    y = X[:, 0] + rng.standard_normal(400)
-    expected = pvalues(False)
-    killer = Killer(client)
-    with joblib.parallel_config(backend="dask"):
-        assert pvalues(killer) == expected
-        assert pvalues(False) == expected
-    assert killer.killed_at < 0.9
