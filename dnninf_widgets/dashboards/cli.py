@@ -55,7 +55,11 @@ def _parser() -> argparse.ArgumentParser:
 
     for command, port in ((dashboard, 8866), (lab, 8888)):
         command.add_argument(
-            "--port", type=_port, default=port, metavar="N", help="this port or the next free one (default: %(default)s)"
+            "--port",
+            type=_port,
+            default=port,
+            metavar="N",
+            help="this port or the next free one (default: %(default)s)",
         )
         command.add_argument("--no-browser", action="store_true", help="print the address without opening it")
     return parser

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, ClassVar
 
 import ipywidgets as widgets
 import numpy as np
@@ -21,10 +21,24 @@ _SCALES: dict[str, dict[str, float]] = {
     "As stored": {},
     "Divided by 255": {"scale": 1 / 255},
     "Divided by 65,535": {"scale": 1 / 65535},
+    "Times 255": {"scale": 255.0},
     "0 to 255 as −1 to 1": {"scale": 2 / 255, "offset": -1.0},
 }
 _SPECK = (35, 66)  # the page opens on a blob where the two tests disagree
 _KINDS = {"Segments": "threshold", "Classifies": "cam", "Reconstructs": "error"}
+
+
+class _OwnExplorer(HomotopyExplorer):
+    """Points a visitor, who writes no Python, to the controls above it."""
+
+    _PHRASES: ClassVar[dict[str, str]] = HomotopyExplorer._PHRASES | {
+        "use region=CAM()": "set “The model” to “Classifies”",
+        "Use region=Threshold()": "Set “The model” to “Segments”",
+        "with channel=": "as the class number",
+        "use network.preprocessed(resize=True)": "set “It takes the image” to “Resized to fit”",
+        "use network.preprocessed(scale=1 / 255)": "set “It takes pixel values” to “Divided by 255”",
+        "use network.preprocessed(scale=255)": "set “It takes pixel values” to “Times 255”",
+    }
 
 
 class RegionTab(Tab):
@@ -36,7 +50,9 @@ class RegionTab(Tab):
             "model": Upload("Choose a model", hint="Keras (.keras, .h5) or ONNX. Nothing in it is run."),
             "image": Upload("Choose an image", hint="PNG, JPEG, TIFF or NumPy"),
             "kind": field(widgets.Dropdown(options=_KINDS, description="The model")),
-            "channel": field(widgets.Text(placeholder="automatic", description="Class number", continuous_update=False)),
+            "channel": field(
+                widgets.Text(placeholder="automatic", description="Class number", continuous_update=False)
+            ),
             "scale": field(widgets.Dropdown(options=list(_SCALES), description="It takes pixel values")),
             "resize": field(
                 widgets.Dropdown(options={"As it is": False, "Resized to fit": True}, description="It takes the image")
@@ -67,7 +83,9 @@ class RegionTab(Tab):
     def _nuclei(self, job: Job) -> HomotopyExplorer:
         example = kc.data.nuclei()
         setup = "example = kc.data.nuclei()\nnetwork, image = example.network, example.image"
-        return HomotopyExplorer(example.network, example.image, sigma=example.sigma, randomize=0.5, blobs=_SPECK, setup=setup)
+        return HomotopyExplorer(
+            example.network, example.image, sigma=example.sigma, randomize=0.5, blobs=_SPECK, setup=setup
+        )
 
     def _uploaded(self, job: Job) -> HomotopyExplorer | None:
         values = {name: control.value for name, control in self.controls.items()}
@@ -85,14 +103,9 @@ class RegionTab(Tab):
         if steps:
             network = network.preprocessed(**steps)
             setup.append(call("network = network.preprocessed", [], steps))
-        try:
-            network.prepare(image)
-        except kc.InputError as error:
-            remedy = "set “It takes the image” to “Resized to fit”"
-            raise kc.InputError(str(error).replace("use network.preprocessed(resize=True)", remedy)) from None
         spread = float(np.std(image)) * steps.get("scale", 1)
         region = _region(values["kind"], values["channel"].strip(), spread)
-        return HomotopyExplorer(network, image, region=region, randomize=0.5, setup="\n".join(setup))
+        return _OwnExplorer(network, image, region=region, randomize=0.5, setup="\n".join(setup))
 
 
 def _region(kind: str, channel: str, spread: float) -> Region:

@@ -143,10 +143,15 @@ def serve(notebook: Path, *, host: str, port: int, open_browser: bool, max_visit
         multi_kernel_manager_class=_PageKernels,
         preheat_kernel=built_in,
     )
-    config.MappingKernelManager.update(cull_idle_timeout=_UNCLAIMED_SECONDS, cull_interval=60, buffer_offline_messages=False)
+    config.MappingKernelManager.update(
+        cull_idle_timeout=_UNCLAIMED_SECONDS, cull_interval=60, buffer_offline_messages=False
+    )
+    config.KernelRestarter.restart_limit = 0  # a restarted kernel has no widgets, and its page would just hang
     if zmq.has("curve"):  # else other accounts on this machine could listen to the kernels
         config.MappingKernelManager.transport_encryption = "auto"
     if built_in:
+        # Visitors share the cores. Threads that spin while they wait would slow all of them down.
+        os.environ.setdefault("OMP_NUM_THREADS", "1")
         config.VoilaConfiguration.extension_denylist = ["jupyterlab-plotly", "jupyterlab_pygments"]
     server = _Server(config=config)
     server.initialize([])

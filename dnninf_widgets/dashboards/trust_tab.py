@@ -38,7 +38,9 @@ class TrustTab(Panel):
         super().__init__()
         self.controls = {
             "signal": field(widgets.Dropdown(options=_SIGNALS, description="The image holds")),
-            "side": field(widgets.Dropdown(options={f"{n} × {n}": n for n in (8, 16, 32, 64)}, value=16, description="Size")),
+            "side": field(
+                widgets.Dropdown(options={f"{n} × {n}": n for n in (8, 16, 32, 64)}, value=16, description="Size")
+            ),
             "noise": field(widgets.Dropdown(options=_NOISES, description="Its noise is")),
         }
         self._network = kc.data.example_network("paper")

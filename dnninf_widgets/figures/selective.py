@@ -69,7 +69,9 @@ def blobs_html(blobs: ComponentResults, chosen: SelectiveResult | None = None) -
         if adjusted is not None:
             cells.append(markup.pvalue(adjusted[index]))
         judged = blob.pvalue if adjusted is None else adjusted[index]
-        rows.append([*cells, markup.swatch(ORANGE, "Stands out") if judged <= ALPHA else markup.swatch(SKY, "Cannot tell")])
+        rows.append(
+            [*cells, markup.swatch(ORANGE, "Stands out") if judged <= ALPHA else markup.swatch(SKY, "Cannot tell")]
+        )
     header = ["", "Pixels", "Difference", "Naive p", "Selective p"]
     header += [] if adjusted is None else [f"Adjusted for {blobs.n_blobs}"]
     return markup.table([*header, "Verdict"], rows) + markup.paragraph(blobs.summary())

@@ -49,20 +49,25 @@ def pvalue_text(pvalue: float) -> str:
 
     Examples
     --------
-    >>> pvalue_text(0.3172), pvalue_text(0.04996), pvalue_text(0.0)
-    ('0.317', '0.04996', '< 1e-300')
+    >>> pvalue_text(0.3172), pvalue_text(0.05004), pvalue_text(0.0)
+    ('0.317', '0.05004', '< 1e-300')
     """
     if math.isnan(pvalue):
         return "–"
     if pvalue >= 1e-3:
         texts = (f"{pvalue:.{digits}f}" for digits in range(3, 18))
-        return next((text for text in texts if (float(text) < ALPHA) == (pvalue < ALPHA)), repr(pvalue))
+        return next((text for text in texts if (float(text) <= ALPHA) == (pvalue <= ALPHA)), repr(pvalue))
     return f"{pvalue:.1e}" if pvalue >= 1e-300 else "< 1e-300"
 
 
 def axis(title: str = "", **options: Any) -> Spec:
     """An axis with a title."""
-    return {"title": {"text": title, "standoff": 6, "font": {"size": 12}}, "zeroline": False, "automargin": True, **options}
+    return {
+        "title": {"text": title, "standoff": 6, "font": {"size": 12}},
+        "zeroline": False,
+        "automargin": True,
+        **options,
+    }
 
 
 def figure(data: list[Spec], height: int, **layout: Any) -> Spec:

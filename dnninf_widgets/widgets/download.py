@@ -25,7 +25,9 @@ class Download(Element):
     _css = source("shared.css")
     enabled = traitlets.Bool(False).tag(sync=True)
 
-    def __init__(self, stem: str, table: Callable[[], Any], everything: Callable[[], Any], worker: Worker | None = None) -> None:
+    def __init__(
+        self, stem: str, table: Callable[[], Any], everything: Callable[[], Any], worker: Worker | None = None
+    ) -> None:
         super().__init__()
         self._stem, self._table, self._everything, self._worker = stem, table, everything, worker
 

@@ -55,6 +55,8 @@ class Element(anywidget.AnyWidget):
     def _reply(self, request: dict[str, Any], compute: Callable[[], Reply | None]) -> None:
         try:
             reply = compute()
+        except kc.Cancelled:
+            raise
         except Exception as error:
             reply = {"error": explain(error)}, []
         if reply is not None:

@@ -6,7 +6,7 @@ import os
 from collections.abc import Iterable
 from contextlib import suppress
 from functools import partial
-from typing import Any
+from typing import Any, ClassVar
 
 import ipywidgets as widgets
 import numpy as np
@@ -30,7 +30,7 @@ from .download import Download
 from .line_view import LineView
 from .panel import Panel, on_change, row, set_class
 from .settings_bar import SettingsBar, seed_for
-from .worker import Job
+from .worker import Job, current_job
 
 _PATH_SECONDS = 1.0
 _PATH_ARGUMENTS = ("sigma", "covariance", "region", "contrast", "include", "pieces")
@@ -91,6 +91,11 @@ class HomotopyExplorer(Panel):
     'Threshold(threshold=0.6, channel=None, smooth=0.0)'
     """
 
+    _PHRASES: ClassVar[dict[str, str]] = {
+        "randomize=0.5, wh": "the randomized test, wh",
+        "component_tests;": "a test of each blob;",
+        "covariance=estimate_noise(image)": "setting Noise to “Estimated”",
+    }
     result = traitlets.Any(allow_none=True)
     position = traitlets.Float()
 
@@ -139,18 +144,18 @@ class HomotopyExplorer(Panel):
 
         self._view = LineView(self.select)
         self._about, self._remarks, self._code = widgets.HTML(), widgets.HTML(), widgets.HTML()
-        self._download = Download("selective", lambda: self._everything().to_frame(), self._everything, self._worker)
+        self._download = Download("selective", self._table, self._everything, self._worker)
         controls = list(self.controls.values())
         self.children = [
-            row(*controls[:3], row(*controls[3:5]), row(*controls[5:]), kind="dn-controls"),
+            row(*controls[:3], row(*controls[3:5]), row(*controls[5:]), self._status, kind="dn-controls"),
             self._about,
             self._view,
             self._remarks,
-            row(self._download, self._status),
+            self._download,
             self._code,
         ]
         self._hide(hide)
-        set_class(self.children[0], "dn-hidden", set(self.controls) <= set(hide))
+        set_class(self.children[0], "dn-controls", not set(self.controls) <= set(hide))
         set_class(self._about, "dn-hidden", "test" in hide)
         traitlets.link((self._view, "position"), (self, "position"))
         on_change(self.controls.values(), self._start)
@@ -187,6 +192,9 @@ class HomotopyExplorer(Panel):
         if self.result is None:
             raise kc.InputError("There is no result to save.")
         return self.result if self.blobs is None else self.blobs
+
+    def _table(self) -> Any:
+        return self._everything().to_frame(progress=current_job().progress())
 
     def _start(self) -> None:
         values = self._bar.values()
@@ -233,7 +241,9 @@ class HomotopyExplorer(Panel):
         show(result)
         self._add_interval(result, None, show, job)
         # A randomized test's line runs through the noisier image. A reference's added noise is not to be had.
-        if isinstance(self._network, kc.Network) and not (result.randomize and isinstance(arguments["contrast"], kc.Reference)):
+        if isinstance(self._network, kc.Network) and not (
+            result.randomize and isinstance(arguments["contrast"], kc.Reference)
+        ):
             job.say("Walking along the line")
             seen = result.image_at(result.selection_statistic) if result.randomize else self._image
             shared = {name: arguments[name] for name in _PATH_ARGUMENTS if name in arguments}
@@ -286,7 +296,7 @@ class HomotopyExplorer(Panel):
     def _add_interval(self, result: kc.SelectiveResult, marked: Any, show: Any, job: Job) -> None:
         if result.converged:
             job.say("Finding the interval")
-            show(result, marked, result.to_row())
+            show(result, marked, result.to_row(progress=job.progress()))
 
     def _annotate(self) -> None:
         facts = []

@@ -184,7 +184,9 @@ class LineView(Plot):
 
     def _answer_slice(self, content: dict[str, Any], buffers: list[memoryview]) -> Reply:
         subject = self._current()
-        self._subject = replace(subject, layer=min(whole_number("slice", content.get("slice"), 0), len(subject.marked) - 1))
+        self._subject = replace(
+            subject, layer=min(whole_number("slice", content.get("slice"), 0), len(subject.marked) - 1)
+        )
         self._send_scene()
         return {}, []
 

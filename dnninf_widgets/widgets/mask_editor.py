@@ -115,7 +115,9 @@ class MaskEditor(Element):
     def set_state(self, sync_data: dict[str, Any]) -> None:
         """Take the layers that the page sent, if they are well formed, and nothing else from it."""
         try:
-            layers = [{"name": str(layer["name"]), "runs": bytes(memoryview(layer["runs"]))} for layer in sync_data["_layers"]]
+            layers = [
+                {"name": str(layer["name"]), "runs": bytes(memoryview(layer["runs"]))} for layer in sync_data["_layers"]
+            ]
             if len(layers) > MAX_REGIONS or len({layer["name"] for layer in layers}) < len(layers):
                 raise ValueError("too many regions, or two with one name")
             known = self._decoded

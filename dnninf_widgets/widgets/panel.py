@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any, Self, TypeVar
+from typing import Any, ClassVar, Self, TypeVar
 
 import ipywidgets as widgets
 
@@ -68,11 +68,14 @@ class Panel(widgets.VBox):
         The panel's controls. Setting the ``value`` of one does what moving it does.
     """
 
+    _PHRASES: ClassVar[dict[str, str]] = {}
+    """Remedies that `kernel_core` gives as Python, and the same in terms of the panel's controls."""
+
     def __init__(self) -> None:
         super().__init__()
         styled(self, "dn", "dn-panel")
         self.controls: dict[str, Any] = {}
-        self._status = Status(self._catch_up)
+        self._status = Status(self._catch_up, self._PHRASES)
         self._worker = self._status.worker
 
     @property

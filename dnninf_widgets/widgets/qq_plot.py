@@ -87,7 +87,9 @@ class QQPlot(Panel):
         self.controls = {
             "draw": row(*draws, button("Reset", self.reset)),
             "view": field(widgets.ToggleButtons(options=_VIEWS, description="View")),
-            "alpha": field(widgets.Dropdown(options=sorted({0.01, 0.05, 0.1, alpha}), value=alpha, description="Level")),
+            "alpha": field(
+                widgets.Dropdown(options=sorted({0.01, 0.05, 0.1, alpha}), value=alpha, description="Level")
+            ),
         }
         self._plot, self._rates, self._code = Plot(), widgets.HTML(), widgets.HTML()
         self._download = Download("p-values", self.to_frame, lambda: self.study or self.pvalues)

@@ -16,7 +16,7 @@ from .element import source
 from .mask_editor import MaskEditor
 
 _MAX_MEANS = 10
-_MAX_SAMPLES = 12
+_MAX_SAMPLES = 10
 _MAX_SIDE = 8192
 
 

@@ -117,7 +117,9 @@ class RelevanceExplorer(Panel):
         self.controls = {"selector": self.selector, "run": button("Run the test", self.run, primary=True)}
         self._plot, self._table, self._code = Plot(), widgets.HTML(), widgets.HTML()
         self._download = Download("relevance", lambda: self.result.to_frame(), self._everything)
-        choosing = styled(stack(self.selector, widgets.HTML(markup.paragraph(honesty, "dn-muted") + preview)), "dn-wide")
+        choosing = styled(
+            stack(self.selector, widgets.HTML(markup.paragraph(honesty, "dn-muted") + preview)), "dn-wide"
+        )
         testing = stack(row(self.controls["run"], self._status), self._table, self._plot, self._download)
         self.children = [row(choosing, testing, kind="dn-columns"), self._code]
         self._hide(hide)
@@ -182,7 +184,9 @@ class RelevanceExplorer(Panel):
             if not result.hypotheses:
                 self._plot.draw(None)
             else:
-                self._plot.draw(forest_figure(result) if self._backdrop is None else regions_figure(result, self._backdrop))
+                self._plot.draw(
+                    forest_figure(result) if self._backdrop is None else regions_figure(result, self._backdrop)
+                )
             self._code.value = markup.code(self.code) if self.regions else ""
             self._download.enabled = bool(result.hypotheses)
             self.result = result if started else None

@@ -93,7 +93,9 @@ class SettingsBar:
         for control in self.controls.values():
             field(control)
         set_visible(self.controls["sigma"], noise == "sigma")
-        self.controls["noise"].observe(lambda change: set_visible(self.controls["sigma"], change.new == "sigma"), "value")
+        self.controls["noise"].observe(
+            lambda change: set_visible(self.controls["sigma"], change.new == "sigma"), "value"
+        )
 
     def values(self) -> dict[str, Any]:
         """What each control is set to."""

@@ -4,7 +4,7 @@ function render({ model, el }) {
   const cancel = textButton("Cancel", () => request(model, "cancel"));
   const bar = h("div.dn-bar", {}, cancel, progress, message);
   const error = h("div.dn-error", { role: "alert", "data-testid": "error" });
-  const notes = h("div");
+  const notes = h("div.dn-notes");
   const root = h("div.dn-status", { "data-testid": "status" }, bar, error, notes);
   el.append(root);
 

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from dataclasses import asdict
+from collections.abc import Callable, Mapping
+from dataclasses import asdict, replace
 from typing import Any
 
 import traitlets
@@ -19,17 +19,22 @@ class Status(Element):
     _css = source("shared.css", "panel.css")
     _state = traitlets.Dict().tag(sync=True)
 
-    def __init__(self, on_shown: Callable[[], object]) -> None:
+    def __init__(self, on_shown: Callable[[], object], phrases: Mapping[str, str]) -> None:
         super().__init__(_state=asdict(State()))
         self.add_class("dn-grow")
         self.state = State()
         self.worker = Worker(self.show)
-        self._on_shown = on_shown
+        self._on_shown, self._phrases = on_shown, phrases
 
     def show(self, state: State) -> None:
         """Replace what the line says."""
-        self.state = state
-        self._state = asdict(state)
+        self.state = replace(state, error=self._reworded(state.error), notes=tuple(map(self._reworded, state.notes)))
+        self._state = asdict(self.state)
+
+    def _reworded(self, text: str) -> str:
+        for python, words in self._phrases.items():
+            text = text.replace(python, words)
+        return text
 
     def _answer_cancel(self, content: dict[str, Any], buffers: list[memoryview]) -> Reply:
         self.worker.cancel()

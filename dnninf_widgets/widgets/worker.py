@@ -159,6 +159,11 @@ _here = threading.local()
 _workers: weakref.WeakSet[Worker] = weakref.WeakSet()
 
 
+def current_job() -> Job:
+    """The job that this thread is running."""
+    return _here.job
+
+
 def _route_warnings() -> None:
     """Send the warnings of a job to its widget: a notebook shows them under the wrong cell, and Voila not at all.
 

@@ -104,8 +104,10 @@ def visiting(browser, url, width=1024, height=1400, **options):
     context.set_default_timeout(90_000)
     page = context.new_page()
     page.problems = []
-    local = (re.match(r"http://[^/]+", url)[0], "data:", "blob:")
-    page.on("console", lambda said: said.type == "error" and page.problems.append(f"{said.text} {said.location['url']}"))
+    local = ("http://127.0.0.1:", "data:", "blob:")
+    page.on(
+        "console", lambda said: said.type == "error" and page.problems.append(f"{said.text} {said.location['url']}")
+    )
     page.on("pageerror", lambda error: page.problems.append(f"{error} {error.stack}"))
     page.on("request", lambda request: request.url.startswith(local) or page.problems.append(request.url))
     try:
