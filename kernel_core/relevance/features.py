@@ -75,7 +75,9 @@ def _mask(name: str, selection: Any, X: Data) -> np.ndarray:
     mask = np.zeros(X.shape[1:], dtype=bool)
     try:
         mask[_index(name, selection, X)] = True
-    except (IndexError, TypeError, KeyError) as error:
+    except InputError:
+        raise
+    except (IndexError, TypeError, KeyError, ValueError) as error:
         raise InputError(f"Group {name!r} does not fit rows of shape {mask.shape}: {error}.") from error
     if not mask.any():
         raise InputError(f"Group {name!r} is empty. Give it at least one column or pixel.")

@@ -13,8 +13,7 @@ import numpy as np
 import pandas as pd
 
 from ..errors import InferenceWarning, InputError
-from ..studies.spread import root_seed
-from ..validation import one_of
+from ..validation import one_of, root_seed
 from .learners import Learner, as_learner
 from .losses import Loss, resolve_loss, task_of
 from .outcome import Outcome, read_outcome

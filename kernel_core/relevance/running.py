@@ -30,7 +30,7 @@ def check_cancelled() -> None:
 
 
 class _Stop(threading.Event):
-    """A flag that threads share. A copy sent to another process is never set: joblib ends those workers."""
+    """A flag that threads share. A copy sent to another process is never set."""
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _Stop, ()
@@ -115,10 +115,8 @@ def _watched(parallel: Parallel, calls: list[Any], heartbeat: Callable[[], objec
 
     def consume() -> None:
         try:
-            results = parallel(calls)
-            for result in results:
-                if abandoned.is_set():
-                    results.throw(Cancelled())
+            # Jobs already sent run out. Aborting them would kill workers that the caller's next run may be using.
+            for result in parallel(call for call in calls if not abandoned.is_set()):
                 inbox.put(result)
         except BaseException as error:
             inbox.put(error)
