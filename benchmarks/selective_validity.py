@@ -2,7 +2,7 @@
 
     python benchmarks/selective_validity.py [paper] [unet] [noise]
 
-The tables take about 1, 8 and 3 minutes.
+The tables take about 1, 10 and 2 minutes.
 """
 
 from __future__ import annotations

@@ -73,6 +73,7 @@ def stand_in(output: Node, pieces: int) -> Node:
             return ops.affine(sigmoid(ops.multiply(Tensor.of(node.inputs[0]), 2)), 2, -1).node
         if node.kind in CURVED:
             name = "a product of two layers" if node.kind is Kind.PRODUCT else curves.NAMES[int(node.option)]
+            name += ", as a softmax over three or more classes does" * (name == "softplus")
             raise InputError(
                 f"Stand-ins exist for sigmoid and tanh, but this network uses {name}. "
                 "Leave out pieces= and use selective_test, which certifies the true network."

@@ -39,7 +39,9 @@ def larger(c1: float, s1: float, r1: float, c2: float, s2: float, r2: float) -> 
     turn = s1 - s2
     t = min(max(((c2 - r2) - (c1 - r1)) / (turn if turn != 0.0 else 1.0), -1.0), 1.0)
     bottom = max(c1 - r1 + (s1 - slope) * t, c2 - r2 + (s2 - slope) * t)
-    centre, radius = 0.5 * (top + bottom), 0.5 * abs(top - bottom)
+    # Where a margin is flat at zero, as after a ReLU, an error of one rounding would misjudge a whole stretch of line.
+    rounding = 1e-15 * (abs(c1) + abs(s1) + r1 + abs(c2) + abs(s2) + r2)
+    centre, radius = 0.5 * (top + bottom), 0.5 * abs(top - bottom) + rounding
     lead = abs(turn) + abs(r1 - r2)
     first, second = c1 - c2 >= lead, c2 - c1 >= lead
     return (

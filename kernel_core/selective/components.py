@@ -85,7 +85,7 @@ class ComponentResults(Sequence[SelectiveResult]):
             pvalues = np.maximum(pvalues, np.exp(logs))
         return pvalues
 
-    @property
+    @functools.cached_property
     def adjusted_pvalues(self) -> Array | None:
         """Holm's adjustment of `family_pvalues`."""
         pvalues = self.family_pvalues
@@ -195,7 +195,7 @@ def component_tests(
     >>> image = np.random.default_rng(0).standard_normal((32, 32))
     >>> image[10:20, 10:20] += 2
     >>> blobs = kc.component_tests(kc.data.example_network("paper"), image, sigma=1.0, randomize=0.5, rng=1)
-    >>> blobs[blobs.labels[15, 15] - 1].pvalue < 0.001
+    >>> max(blobs, key=lambda blob: blob.mask.sum()).pvalue < 0.001
     True
     """
     one_of("conditioning", conditioning, ("component", "mask", "activations"))

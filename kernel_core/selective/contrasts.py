@@ -125,6 +125,6 @@ def baseline(contrast: Contrast, image: Array, sides: tuple[int, ...]) -> Array 
     if not isinstance(contrast, Reference):
         return None
     other = np.asarray(contrast.image)
-    if other.shape not in (sides, (*sides, 1), image.shape):
+    if other.shape not in (sides, (*sides, 1), (*sides, 3), image.shape):
         raise InputError(f"The reference image has shape {other.shape}, but the image has shape {image.shape}.")
     return other.reshape(math.prod(sides), -1).mean(axis=1)

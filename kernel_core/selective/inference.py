@@ -211,9 +211,7 @@ def region_test(
         else:
             search = Search.begin(line, z, settings.time_budget)
     stderr = line.stderr
-    pivot = Pivot(
-        line.statistic / stderr, line.selected / stderr, selection.gamma, search, selection.noise.least_variance
-    )
+    pivot = Pivot(line.statistic / stderr, line.selected / stderr, selection.gamma, search, selection.noise.cautious)
     deadline, delta = time.monotonic() + settings.time_budget, settings.delta / stderr
 
     def tick() -> None:

@@ -118,8 +118,9 @@ class Line:
     def require_linear(self, what: str) -> None:
         if self.selection.selector.compiled(self.selection.target).curved:
             raise InputError(
-                f"{what} needs a piecewise-linear network, and this one has smooth parts. Add pieces=3 for the "
-                "stand-ins of sigmoid and tanh, or use selective_test as it is, which certifies the true network."
+                f"{what} needs a piecewise-linear network and region, but here there is a smooth activation, a gate, "
+                "or a softmax over three or more classes. selective_test certifies those as they are. "
+                "If the only smooth parts are sigmoid and tanh, pieces=3 gives a stand-in."
             )
 
     def overconditioned(self) -> tuple[float, float]:

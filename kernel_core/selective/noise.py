@@ -22,8 +22,8 @@ _CHECKED: dict[bytes, Array] = {}
 class Noise:
     """Its methods deal in arrays of pixels by channels."""
 
-    least_variance = 1.0
-    """The true variance may be as small as this share of the stated one."""
+    cautious = False
+    """Whether this is an upper estimate, which the true noise may fall well short of."""
 
     def times(self, vector: Array) -> Array:
         raise NotImplementedError
@@ -100,10 +100,10 @@ class Matrix(Noise):
             root = _cholesky(matrix)
             _CHECKED.clear()
             _CHECKED[fingerprint] = root
-        self._matrix, self._root = matrix, root
+        self._matrix, self._root, self.trace = matrix, root, float(matrix.trace())
 
     def times(self, vector: Array) -> Array:
-        return _unless_rounding(self._matrix @ vector.reshape(-1), vector, self._matrix.trace())
+        return _unless_rounding(self._matrix @ vector.reshape(-1), vector, self.trace)
 
     def draw(self, rng: np.random.Generator, shape: tuple[int, ...]) -> Array:
         return (self._root @ rng.standard_normal(len(self._root))).reshape(shape)
@@ -139,7 +139,7 @@ class Operator(Noise):
         self._operator = operator
         a, b = np.random.default_rng(0).standard_normal((2, operator.shape[0]))
         of_a, of_b = self._product(a), self._product(b)
-        self._trace = float(a @ of_a)  # roughly
+        self.trace = float(a @ of_a)  # roughly
         if not np.isfinite(of_a).all():
             raise _not_a_covariance("it holds NaN or infinity")
         if abs(b @ of_a - a @ of_b) > 10 * _ROUNDING * np.linalg.norm(of_a):
@@ -150,7 +150,7 @@ class Operator(Noise):
         return np.asarray(self._operator @ vector, dtype=float).reshape(-1)
 
     def times(self, vector: Array) -> Array:
-        return _unless_rounding(self._product(vector.reshape(-1)), vector, self._trace)
+        return _unless_rounding(self._product(vector.reshape(-1)), vector, self.trace)
 
     def draw(self, rng: np.random.Generator, shape: tuple[int, ...]) -> Array:
         noise, converged = self._root_times(rng.standard_normal(math.prod(shape)), _ROOT_STEPS)
@@ -218,20 +218,19 @@ def noise_model(sigma: Any, covariance: Any, image: Array, sides: tuple[int, ...
             "Give exactly one of sigma= and covariance=. If you do not know the noise, "
             "pass covariance=estimate_noise(image)."
         )
-    pixels, channels = image.shape
+    (pixels, channels), counted = image.shape, image if include is None else image[include]
     if sigma is not None:
         if isinstance(sigma, float) or np.ndim(sigma) == 0:
             sigma = real_number("sigma", sigma, above=0)
         else:
             sigma = _per_pixel(sigma, sides, channels, include)
-        grey = single_source(image, sigma if isinstance(sigma, float) else sigma.min())
+        grey = single_source(counted, sigma if isinstance(sigma, float) else sigma.min())
         if grey is None:
             return Independent(sigma)
         return Channels(Independent(sigma if isinstance(sigma, float) else sigma.max(axis=1, keepdims=True)), grey)
     noise: Noise
-    grey = single_source(image)
     if hasattr(covariance, "for_image"):
-        noise = covariance.for_image(sides, channels, grey)
+        noise = covariance.for_image(sides, channels, single_source(counted, covariance.sigma))
     else:
         operator = hasattr(covariance, "matvec") or hasattr(covariance, "tocsr")
         matrix = covariance if operator else np.asarray(covariance)
@@ -240,11 +239,12 @@ def noise_model(sigma: Any, covariance: Any, image: Array, sides: tuple[int, ...
                 f"covariance must be a real matrix of shape ({image.size}, {image.size}), with a row for each value of "
                 f"the flattened image; got {matrix.dtype} of shape {matrix.shape}. For one number, pass sigma=."
             )
-        noise = Operator(matrix) if operator else Matrix(matrix.astype(float, copy=False))
+        noise = given = Operator(matrix) if operator else Matrix(matrix.astype(float, copy=False))
         if matrix.shape[0] < image.size:
+            grey = single_source(counted, math.sqrt(abs(given.trace) / pixels))
             noise = Channels(noise, np.eye(channels) if grey is None else grey)
     if include is not None and not include.all() and not np.ptp(image[~include], axis=0).any():
         within = Within(noise, include)  # what was left out is blank, as around a skull
-        within.least_variance = noise.least_variance
+        within.cautious = noise.cautious
         return within
     return noise

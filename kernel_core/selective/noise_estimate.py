@@ -10,8 +10,8 @@ from __future__ import annotations
 import functools
 import itertools
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -49,7 +49,7 @@ class _Stationary(Noise):
 
     def _padded(self, sides: tuple[int, ...]) -> tuple[int, ...]:
         """Sides so long that less than 1e-5 of the correlation wraps around."""
-        lengths, power = self._estimate.lengths[-len(sides) :], self._estimate.power
+        lengths, power = self._estimate.lengths, self._estimate.power
         reaches = [math.ceil(length * 12 ** (1 / power)) for length in lengths]
         return tuple(fft.next_fast_len(max(s, r) + r, real=True) for s, r in zip(sides, reaches, strict=True))
 
@@ -66,7 +66,7 @@ class _Stationary(Noise):
 @functools.lru_cache(maxsize=32)
 def _spectrum(estimate: NoiseEstimate, padded: tuple[int, ...]) -> Array:
     lags = np.ix_(*(fft.fftfreq(side, 1 / side) for side in padded))
-    correlation = _correlation(lags, estimate.white, estimate.lengths[-len(padded) :], estimate.power, estimate.norm)
+    correlation = _correlation(lags, estimate.white, estimate.lengths, estimate.power, estimate.norm)
     return np.maximum(fft.rfftn(correlation).real, 0)
 
 
@@ -80,8 +80,6 @@ class NoiseEstimate:
         The covariance of one pixel's channels, already raised for caution.
     white, lengths, power, norm
         The parameters of the correlation between pixels.
-    least_variance : float
-        The true variance may be as small as this share of the estimate.
     """
 
     channel_covariance: Array
@@ -89,7 +87,7 @@ class NoiseEstimate:
     lengths: tuple[float, ...]
     power: float
     norm: float
-    least_variance: float
+    _reread: Callable[[int, int], NoiseEstimate] | None = None
 
     @property
     def sigma(self) -> float:
@@ -104,17 +102,19 @@ class NoiseEstimate:
 
     def for_image(self, sides: tuple[int, ...], channels: int, grey: Array | None = None) -> Noise:
         """The noise of an image with these sides. ``grey`` holds the channels' gains if they are copies of one."""
+        if len(sides) != len(self.lengths) and self._reread is not None:
+            return self._reread(len(sides), channels).for_image(sides, channels, grey)
         values, vectors = np.linalg.eigh(self.channel_covariance)
         mixing = (vectors * np.sqrt(np.maximum(values, 0))).T[values > 1e-9 * values[-1]]
         if len(mixing) == 1 and mixing.shape[1] != channels and (channels == 1 or grey is not None):
             mixing = np.abs(mixing).max() * (np.ones((1, 1)) if grey is None else grey)
-        if mixing.shape[1] != channels or len(sides) > len(self.lengths):
+        if mixing.shape[1] != channels or len(sides) != len(self.lengths):
             raise InputError(
                 f"The noise was estimated on {len(self.lengths)} axes and {mixing.shape[1]} channels, but the image "
                 f"has shape {(*sides, channels)}. Estimate it on images like this one."
             )
         noise = Channels(Independent(1.0) if self.white == 1 else _Stationary(self, sides), mixing)
-        noise.least_variance = self.least_variance
+        noise.cautious = True
         return noise
 
     def __repr__(self) -> str:
@@ -189,32 +189,45 @@ def _fit(
     return unpack(optimize.least_squares(misfit, start, bounds=bounds, ftol=1e-4, xtol=1e-4).x)
 
 
-def _as_fields(images: Any) -> tuple[list[Array], float]:
-    """The images with channel axes, less what they have in common; and the share of the noise that this leaves."""
-    several = isinstance(images, list | tuple) and len(images) > 0 and all(np.ndim(image) for image in images)
-    arrays = [image_array(image) for image in (images if several else [images])]
-    arrays = [array if has_channels(array.shape) else array[..., None] for array in arrays]
-    if arrays[0].ndim == 5:
-        arrays = list(arrays[0])
-    if len({(array.ndim, array.shape[-1]) for array in arrays}) > 1 or arrays[0].ndim > 4:
-        raise InputError("The images must all have the same channels, and the same one to three axes.")
-    if len(arrays) == 1 or len({array.shape for array in arrays}) > 1:
-        return arrays, 1.0
-    common = np.mean(arrays, axis=0)
-    return [array - common for array in arrays], 1 - 1 / len(arrays)
+class _Images:
+    """The user's arrays. Only the image under test tells whether an axis is a side, the channels, or a stack's."""
+
+    def __init__(self, images: Any, include: ArrayLike | None) -> None:
+        several = isinstance(images, list | tuple) and len(images) > 0 and all(np.ndim(image) for image in images)
+        self.arrays, self._include = [image_array(image) for image in (images if several else [images])], include
+        self._estimates: dict[tuple[int, int], NoiseEstimate] = {}
+
+    def __call__(self, rank: int, channels: int) -> NoiseEstimate:
+        """The estimate for images with this many sides and channels."""
+        if (rank, channels) not in self._estimates:
+            fields = [field for array in self.arrays for field in self._split(array, rank, channels)]
+            if len({field.shape[-1] for field in fields}) > 1:
+                raise InputError("The images must all have the same channels.")
+            self._estimates[rank, channels] = _estimate(fields, self._include)
+        return self._estimates[rank, channels]
+
+    @staticmethod
+    def _split(array: Array, rank: int, channels: int) -> list[Array]:
+        if array.ndim == rank or not (array.shape[-1] <= 4 or array.shape[-1] == channels):
+            array = array[..., None]
+        if array.ndim not in (rank + 1, rank + 2):
+            raise InputError(
+                f"An array of shape {array.shape[:-1]} is not images with {rank} sides, nor a stack of them."
+            )
+        return [array] if array.ndim == rank + 1 else list(array)
 
 
 def estimate_noise(images: ArrayLike | Sequence[ArrayLike], include: ArrayLike | None = None) -> NoiseEstimate:
     """Estimate the noise's size, and its correlation between neighbours and between channels.
 
     Objects that stand out and areas that are blank are left out. Texture counts as noise, and the variance is raised by
-    a margin for the estimate's own error, so it errs towards larger p-values.
+    a margin for the estimate's own error. Tests allow for it being too large, so p-values err on the large side.
 
     Parameters
     ----------
     images : array_like, or a list of them
         The image to be tested, or normal ones like it. What several images of one shape have in common is taken as
-        signal. A last axis of length up to 4 is the channels.
+        signal. An array may also be a stack of images.
     include : array_like of bool, optional
         The pixels to estimate from.
 
@@ -224,8 +237,17 @@ def estimate_noise(images: ArrayLike | Sequence[ArrayLike], include: ArrayLike |
     >>> round(noise.sigma), noise.correlation
     (3, (0.0, 0.0))
     """
-    arrays, share = _as_fields(images)
-    rank = arrays[0].ndim - 1
+    source = _Images(images, include)
+    shape = source.arrays[0].shape
+    rank = len(shape) - has_channels(shape) if include is None else np.ndim(include) - (np.shape(include)[-1:] == (1,))
+    return replace(source(min(max(rank, 1), 3), shape[-1] if len(shape) > 3 else 1), _reread=source)
+
+
+def _estimate(arrays: list[Array], include: ArrayLike | None) -> NoiseEstimate:
+    rank, share = arrays[0].ndim - 1, 1.0
+    if len(arrays) > 1 and len({array.shape for array in arrays}) == 1:  # what they have in common is signal
+        common = np.mean(arrays, axis=0)
+        arrays, share = [array - common for array in arrays], 1 - 1 / len(arrays)
     reach = [min(_LONGEST_LAG, max(min(array.shape[axis] for array in arrays) // 4, 1)) for axis in range(rank)]
     sums, count, across = np.zeros(1), 0, np.zeros(1)
     for array in arrays:
@@ -249,4 +271,4 @@ def estimate_noise(images: ArrayLike | Sequence[ArrayLike], include: ArrayLike |
     area = float(_correlation(list(lags), white, lengths, power, norm).sum())
     margin = math.exp(min(_CAUTION * math.sqrt(2 * area / (count * share)), 0.5))
     covariance = across / across.mean() * variance / share * margin
-    return NoiseEstimate(covariance, white, lengths, power, norm, least_variance=margin**-2)
+    return NoiseEstimate(covariance, white, lengths, power, norm)

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import time
+import warnings
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from kernel_core.errors import InputError
+from kernel_core.errors import InferenceWarning, InputError
 from kernel_core.network.graph import Array
 from kernel_core.network.program import BRIEF, side_by_side
 from kernel_core.progress import Progress, ProgressOption, reporting
@@ -22,6 +23,10 @@ from kernel_core.selective.search import merged, reach
 from kernel_core.selective.search_kernel import walk
 from kernel_core.selective.selection import select
 from kernel_core.validation import real_number
+
+_OUT_OF_TIME = (
+    "The time budget ran out, so the path covers only part of the line. Give a window or a larger time_budget."
+)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -183,4 +188,7 @@ def homotopy_path(
                 break
             count = sum(walker.pieces for walker in walkers)
             report(Progress(walkers[1].position - walkers[0].position, ends[1] - ends[0], f"{count:,} pieces"))
-    return _assemble(line, walkers)
+    path = _assemble(line, walkers)
+    if not path.complete:
+        warnings.warn(_OUT_OF_TIME, InferenceWarning, stacklevel=2)
+    return path

@@ -14,9 +14,9 @@ from kernel_core.progress import Progress, ProgressOption, reporting
 from kernel_core.selective.contrasts import Contrast, baseline
 from kernel_core.selective.inference import BACKGROUND, THRESHOLD
 from kernel_core.selective.regions import Region
-from kernel_core.selective.selection import private_stream, seed_from
+from kernel_core.selective.selection import private_stream
 from kernel_core.selective.selector import Selector
-from kernel_core.validation import whole_number
+from kernel_core.validation import root_seed, whole_number
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,7 +55,7 @@ def pixel_permutation_test(
     selector, array = Selector.for_image(network, image, region)
     if baseline(contrast, array, selector.sides) is not None:
         raise InputError("Shuffling one image says nothing about another. Use Background() or Neighborhood().")
-    pixels, seed = array.reshape(selector.pixels, -1), seed_from(rng)
+    pixels, seed = array.reshape(selector.pixels, -1), root_seed(rng)
 
     def statistic(values: Array) -> float:
         marked = np.flatnonzero(selector.mask(values))
@@ -65,7 +65,7 @@ def pixel_permutation_test(
             (contrast.weights(marked, selector.sides, None, len(values)).dense(len(values), None) @ values).mean()
         )
 
-    observed, stream, null = statistic(pixels), private_stream(seed), []
+    observed, stream, null = statistic(pixels), private_stream(seed, pixels), []
     with reporting(progress) as report:
         for done in range(n_resamples):
             report(Progress(done, n_resamples, "shuffling"))

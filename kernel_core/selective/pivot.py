@@ -40,16 +40,17 @@ class Pivot:
         Zero for the exact test, where V is T.
     search : Search or None
         The truncation set, as offsets from V in V's standard deviations. None conditions on V itself: data fission.
-    least_variance : float
-        Where the true variance of T is known only to lie between this and 1, each tail takes the less favourable end.
-        A larger variance alone would not be cautious: it over-corrects for selection, and shrinks the other tail.
+    cautious : bool
+        Whether the true variance may be any amount less than stated. Too large a variance over-corrects for selection:
+        that only raises the tail that selection pushes towards, but it lowers the other. There the naive tail is
+        valid, so each tail is taken to be at least the naive one.
     """
 
     statistic: float
     selected: float
     gamma: float
     search: Search | None
-    least_variance: float = 1.0
+    cautious: bool = False
 
     @property
     def spread(self) -> float:
@@ -58,25 +59,22 @@ class Pivot:
 
     def log_tails(self, mean: float) -> tuple[Bounds, Bounds]:
         """Bounds on the log probabilities that T is below and above its observed value."""
-        tails = self._log_tails(mean, 1.0)
-        if self.least_variance < 1:
-            (a, b), (c, d) = np.maximum(tails, self._log_tails(mean, self.least_variance)).tolist()
-            return (a, b), (c, d)
-        return tails
+        below, above = self._given_selection(mean)
+        if not self.cautious:
+            return below, above
+        low, high = log_ndtr([self.statistic - mean, mean - self.statistic]).tolist()
+        return (max(below[0], low), max(below[1], low)), (max(above[0], high), max(above[1], high))
 
-    def _log_tails(self, mean: float, variance: float) -> tuple[Bounds, Bounds]:
-        spread, edge, rate = math.sqrt(variance + self.gamma**2), 0.0, 0.0
-        if self.gamma:  # given V, T is normal about the mean plus this share of V's deviation
-            share, deviation = variance / spread**2, math.sqrt(variance) * self.gamma / spread
-            edge = (self.statistic - mean - share * (self.selected - mean)) / deviation
-            rate = share * spread / deviation
+    def _given_selection(self, mean: float) -> tuple[Bounds, Bounds]:
+        spread, edge, rate = self.spread, 0.0, 0.0
+        if self.gamma:  # given V, T is normal about the mean plus 1 / spread² of V's deviation
+            edge = (self.statistic - mean - (self.selected - mean) / spread**2) * spread / self.gamma
+            rate = 1 / self.gamma
         if self.search is None:
             below, above = float(log_ndtr(edge)), float(log_ndtr(-edge))
             return (below, below), (above, above)
-        segments, masses = self.search.segments, np.empty((2, 2))
-        if variance != 1:
-            segments = segments * [self.spread / spread, self.spread / spread, 1.0]
-        tail_masses(segments, (self.selected - mean) / spread, edge, rate, masses)
+        masses = np.empty((2, 2))
+        tail_masses(self.search.segments, (self.selected - mean) / spread, edge, rate, masses)
         below, above = masses[0].tolist()
         most_below, most_above = np.logaddexp(masses[0], masses[1]).tolist()
         return (
@@ -94,7 +92,7 @@ class Pivot:
         return above if alternative == "greater" else below
 
     def fission(self) -> Pivot:
-        return Pivot(self.statistic, self.selected, self.gamma, None, self.least_variance)
+        return Pivot(self.statistic, self.selected, self.gamma, None, self.cautious)
 
     def settle(self, mean: float, rtol: float, deadline: float, tick: Callable[[], object] | None = None) -> bool:
         """Search until both tails under this mean are certain to ``rtol``. False if that could not be done."""
@@ -102,7 +100,7 @@ class Pivot:
             return True
         log_tolerance = math.log(rtol / 2) if rtol else -math.inf
         if self.gamma:  # a tail holds at least this share of the mass on its side of V
-            log_tolerance += min(bounds[0] for bounds in self.fission()._log_tails(mean, 1.0)) - _LOG_2
+            log_tolerance += min(bounds[0] for bounds in self.fission()._given_selection(mean)) - _LOG_2
         return self.search.settle((self.selected - mean) / self.spread, log_tolerance, deadline, tick)
 
     def limit(self, tail: int, probability: float, tick: Callable[[], object] | None = None) -> tuple[float, float]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -130,15 +130,16 @@ class SelectiveResult:
         It is NaN if the search ran out of time before it could tell.
         """
         safe, bold = self._limit(UPPER, 0.5, progress)
-        if self.pivot.least_variance < 1:
-            safe = bold = (safe + self._limit(LOWER, 0.5, progress)[0]) / 2
         return bold * self.stderr if abs(safe - bold) <= 0.01 * (1 + abs(bold)) < math.inf else math.nan
 
     def _limit(self, tail: int, probability: float, progress: ProgressOption) -> tuple[float, float]:
         if (tail, probability) not in self._limits:
             with reporting(progress) as report:
                 update = Progress(0, 1, "extending the search for the interval")
-                self._limits[tail, probability] = self.pivot.limit(tail, probability, lambda: report(update))
+                pivot = (
+                    replace(self.pivot, cautious=False) if probability == 0.5 else self.pivot
+                )  # a median, not a bound
+                self._limits[tail, probability] = pivot.limit(tail, probability, lambda: report(update))
         return self._limits[tail, probability]
 
     @functools.cached_property

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-import numbers
+import zlib
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -18,7 +18,7 @@ from kernel_core.selective.contrasts import Contrast
 from kernel_core.selective.noise import Noise, noise_model
 from kernel_core.selective.regions import Region
 from kernel_core.selective.selector import Selector
-from kernel_core.validation import real_number, whole_number
+from kernel_core.validation import real_number, root_seed
 
 _STREAM = 0x646E6E69  # sets the added noise apart from every stream that a user draws or spawns from the same seed
 
@@ -88,22 +88,21 @@ def included(include: ArrayLike | None, sides: tuple[int, ...]) -> Mask | None:
     if include is None:
         return None
     mask = np.asarray(include)
-    if mask.shape != sides or not (mask.dtype == bool or len(np.unique(mask[mask != 0])) <= 1):
+    if mask.shape not in (sides, (*sides, 1)) or not (mask.dtype == bool or len(np.unique(mask[mask != 0])) <= 1):
         raise InputError(f"include must be a boolean mask of shape {sides}; got {mask.dtype} of shape {mask.shape}.")
     if not mask.any():
         raise InputError("include leaves out every pixel. It should be True where pixels count.")
     return mask.reshape(-1) != 0
 
 
-def seed_from(rng: Any) -> int:
-    """A seed that reproduces the call when it is passed as ``rng``."""
-    if isinstance(rng, numbers.Number | str):
-        return whole_number("rng", rng, 0)
-    return int(np.random.default_rng(rng).integers(2**53))
+def private_stream(seed: int, image: Array) -> np.random.Generator:
+    """The random numbers for one image.
 
-
-def private_stream(seed: int) -> np.random.Generator:
-    return np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(_STREAM,)))
+    People test many images with one seed. If all got the same added noise, its chance highs and lows would bias every
+    test alike. So the stream also depends on where the image rises and falls, which a change of units leaves alone.
+    """
+    pattern = zlib.crc32(np.packbits(image[1:, 0] > image[:-1, 0]).tobytes())
+    return np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(_STREAM, pattern)))
 
 
 def select(
@@ -126,8 +125,8 @@ def select(
     reference_seen = reference = contrasts.baseline(contrast, array, selector.sides)
     gamma, seed = 0.0, None
     if randomize is not None:
-        gamma, seed = real_number("randomize", randomize, least=1e-3), seed_from(rng)
-        stream = private_stream(seed)
+        gamma, seed = real_number("randomize", randomize, least=1e-3), root_seed(rng)
+        stream = private_stream(seed, flat)
         seen = flat + gamma * noise.draw(stream, flat.shape)
         if reference is not None:
             reference_seen = reference + gamma * noise.draw(stream, flat.shape).mean(axis=1)

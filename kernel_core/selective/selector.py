@@ -8,6 +8,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 from numpy.typing import ArrayLike
 
 from kernel_core.errors import InputError
@@ -65,6 +66,8 @@ class Selector:
         else:
             array = image_array(image)
             channels = has_channels(array.shape)
+            if not channels and array.ndim == 3:  # a volume, or an image of many channels: the output's shape tells
+                channels = np.squeeze(model(array.copy())).ndim == 2
         if pieces is not None:
             whole_number("pieces", pieces, 3)
             if not isinstance(model, Network):

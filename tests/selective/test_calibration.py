@@ -136,3 +136,11 @@ def test_a_randomized_blob_finds_a_disc_that_the_whole_mask_misses():
 
     whole, blob = np.mean(repeat(150, test), axis=0)
     assert whole < 0.2 and blob > 0.7
+
+
+@pytest.mark.parametrize("seed", [1, 4])
+def test_one_seed_for_a_whole_study(seed):
+    def test(number):
+        return kc.selective_test(lambda x: 1.0 * disc(16, 4), noise(number), sigma=1.0, randomize=0.5, rng=seed)
+
+    assert_uniform(repeat(300, test), naive_fails=False)

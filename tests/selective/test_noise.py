@@ -101,3 +101,38 @@ def test_nuclei_that_crowd_an_image_do_not_count_as_noise():
     example = kc.data.nuclei()
     estimate = kc.estimate_noise(example.image)
     assert estimate.sigma == pytest.approx(example.sigma, rel=0.05) and max(estimate.correlation) < 0.15
+
+
+@pytest.mark.parametrize("randomize", [None, 0.5])
+def test_texture_that_is_taken_for_noise_does_not_make_regions_look_dark(randomize):
+    texture = 2 * blurred(99, 32)
+    estimate = kc.estimate_noise(texture + noise(98, 32))
+
+    def test(seed):
+        options = {"contrast": kc.Reference(texture + noise([seed, 1], 32)), "randomize": randomize, "rng": seed}
+        return kc.selective_test(model("paper"), texture + noise(seed, 32), covariance=estimate, **options).pvalue
+
+    assert np.mean(np.less_equal(repeat(200, test), 0.05)) <= 0.05
+
+
+def test_a_stack_is_read_as_a_list_is_and_many_channels_as_channels():
+    images = [offset + 3 * blurred(99, 16) + noise(offset) for offset in range(10)]
+    stderrs = [
+        kc.selective_test(model("paper"), noise(50), covariance=kc.estimate_noise(source)).stderr
+        for source in (images, np.stack(images), np.stack(images)[..., None])
+    ]
+    assert stderrs == pytest.approx([stderrs[0]] * 3)
+    image = np.random.default_rng(0).normal(size=(24, 24, 6))
+    options = {"covariance": kc.estimate_noise(image), "randomize": 0.5, "rng": 0}
+    result = kc.selective_test(lambda x: x.mean(axis=-1), image, **options)
+    assert result.stderr == pytest.approx(np.sqrt((1 / result.mask.sum() + 1 / (~result.mask).sum()) / 6), rel=0.12)
+
+
+def test_grey_is_recognised_after_rounding_and_beside_a_coloured_label():
+    network, include = two_layers(lambda x, rng: ops.leaky_relu(x), (16, 16, 3)), disc(16, 7)
+    image = np.round(20 * noise(0)[..., None] * np.ones(3) + [0.0, 0.3, 0.6])
+    image[0, :3] = [255, 0, 0]
+    for options in ({"sigma": np.full((16, 16), 20.0)}, {"covariance": 400 * np.eye(256)}):
+        result = kc.selective_test(network, image, include=include, **options)
+        rest = include.sum() - result.mask.sum()
+        assert result.stderr == pytest.approx(20 * np.sqrt(1 / result.mask.sum() + 1 / rest), rel=0.01)

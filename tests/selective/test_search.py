@@ -9,7 +9,7 @@ from scipy import ndimage
 import kernel_core as kc
 from kernel_core.network import ops
 from tests.network.graphs import conv, random_network, two_layers
-from tests.selective.helpers import ar_covariance, assert_matches_grid, disc, model, noise
+from tests.selective.helpers import ar_covariance, assert_matches_grid, disc, model, noise, repeat
 
 
 def median_threshold(network, image):
@@ -114,7 +114,8 @@ def test_a_spent_budget_gives_bounds_and_advice():
     exact = kc.selective_test(network, image, sigma=1.0)
     assert not early.converged and early.pvalue_bounds[0] <= exact.pvalue <= early.pvalue == early.pvalue_bounds[1]
     assert early.confidence_interval()[0] <= exact.confidence_interval()[0] and "not yet" in early.summary()
-    assert not kc.homotopy_path(network, image, sigma=1.0, time_budget=1e-9).complete
+    with pytest.warns(kc.InferenceWarning, match="part of the line"):
+        assert not kc.homotopy_path(network, image, sigma=1.0, time_budget=1e-9).complete
 
 
 def test_cancelling_and_ctrl_c_leave_the_network_usable():
@@ -167,3 +168,14 @@ def test_working_in_a_blobs_box_changes_nothing(contrast, kind, monkeypatch):
     for boxed, plain in zip(kc.component_tests(network, image, contrast=contrast, **options), whole, strict=True):
         assert boxed.to_row() == pytest.approx(plain.to_row(), rel=1e-3, abs=1e-5)
         np.testing.assert_allclose(boxed.image_at(0.0), plain.image_at(0.0), atol=1e-4)
+
+
+def test_a_margin_that_is_flat_at_zero_is_not_misjudged():
+    network = two_layers(lambda x, rng: ops.leaky_relu(x), (4, 4, 1), seed=2, last=ops.leaky_relu)
+
+    def gap(seed):
+        options = {"sigma": 1.0, "region": kc.Threshold(0.0)}
+        found = kc.selective_test(network, noise(seed, 4), rtol=0, **options).truncation
+        return np.abs(found - kc.homotopy_path(network, noise(seed, 4), **options).truncation).max()
+
+    assert max(repeat(200, gap)) < 1e-8
