@@ -41,11 +41,12 @@ class Cells:
     point: np.ndarray
     comma: np.ndarray
     blank: np.ndarray
+    missing: np.ndarray
     number: np.ndarray
     word: np.ndarray
 
     @classmethod
-    def of(cls, rows: Iterable[list[str]], name: str) -> Cells:
+    def of(cls, rows: Iterable[list[str]], name: str, also_missing: list[str]) -> Cells:
         """Collect the rows that are not empty."""
         batches, source, size = [pa.array([], pa.large_list(pa.large_string()))], iter(rows), 0
         while batch := list(itertools.islice(source, _BATCH_ROWS)):
@@ -67,9 +68,11 @@ class Cells:
         texts = _respelled(found.dictionary, lambda text: unicodedata.normalize("NFC", text).replace("\xa0", " "))
         texts = pc.utf8_trim_whitespace(pc.utf8_trim(texts, "\0\x1a\ufeff\u200b"))
         blank, (point, comma, word) = _flags(pc.equal(texts, "")), _meanings(texts)
+        missing = _flags(pc.is_in(texts, pa.array(_MISSING + also_missing, texts.type)))
+        point[missing], comma[missing], word[missing] = np.nan, np.nan, False
         number = ~(np.isnan(point) & np.isnan(comma))
         kept = ~blank[codes].all(axis=1)
-        return cls(codes[kept], lengths[kept], written[kept] + 1, texts, point, comma, blank, number, word)
+        return cls(codes[kept], lengths[kept], written[kept] + 1, texts, point, comma, blank, missing, number, word)
 
     def spell(self, codes: np.ndarray) -> list[str]:
         return self.texts.take(codes).to_pylist()
@@ -79,6 +82,7 @@ class Cells:
         rows: np.ndarray,
         columns: np.ndarray,
         names: list[str],
+        as_text: list[str],
         decimal: str | None,
         point_is_usual: bool,
         name: str,
@@ -87,8 +91,8 @@ class Cells:
         """Make a column of numbers from each column that holds nothing else, and one of text from the others."""
         body = np.asfortranarray(self.codes[np.ix_(rows, columns)])
         identifier = _flags(pc.match_substring_regex(self.texts, _IDENTIFIER))
-        missing = _flags(pc.is_in(self.texts, pa.array(_MISSING, self.texts.type)))
-        numeric = ~(self.word | identifier)[body].any(axis=0) & (self.number[body].any(0) | missing[body].all(0))
+        numeric = ~(self.word | identifier)[body].any(axis=0) & (self.number[body].any(0) | self.missing[body].all(0))
+        numeric &= ~np.isin(names, as_text)
         needs_point, needs_comma = self.number & np.isnan(self.comma), self.number & np.isnan(self.point)
         either = self.number & ~needs_point & ~needs_comma & (self.point != self.comma)
         has_point, has_comma = (needs[body].any(axis=0) & numeric for needs in (needs_point, needs_comma))
@@ -102,9 +106,17 @@ class Cells:
         frame = {}
         for index, (label, codes) in enumerate(zip(names, body.T, strict=True)):
             if not numeric[index]:
-                frame[label] = self._labels(codes, missing[codes], label, notes)
-                if 0 < self.word[codes].sum() < self.number[codes].sum():
-                    notes.append(f"the column {label!r} is read as text, because of {first(self.word, codes)}.")
+                frame[label] = self._labels(codes, label, notes)
+                words, numbers = self.word[codes].sum(), codes[self.number[codes]]
+                if label in as_text or not 0 < words < len(numbers):
+                    continue
+                # Whole numbers among words are often codes. Fractions are measurements, which as text would be lost.
+                if len(numbers) >= 4 * words and np.modf(np.fmin(self.point[numbers], self.comma[numbers]))[0].any():
+                    raise InputError(
+                        f"{name}: the column {label!r} holds numbers, but also {first(self.word, codes)}. Correct or "
+                        f"empty that cell, list it in missing=, or keep the column as text with text=[{label!r}]."
+                    )
+                notes.append(f"the column {label!r} is read as text, because of {first(self.word, codes)}.")
                 continue
             if has_point[index] and has_comma[index]:
                 raise InputError(
@@ -123,8 +135,8 @@ class Cells:
             frame[label] = values.astype(np.int64) if whole else values
         return pd.DataFrame(frame)
 
-    def _labels(self, codes: np.ndarray, missing: np.ndarray, column: str, notes: list[str]) -> pd.Series:
-        texts = self.texts.take(pa.array(codes, mask=missing))
+    def _labels(self, codes: np.ndarray, column: str, notes: list[str]) -> pd.Series:
+        texts = self.texts.take(pa.array(codes, mask=self.missing[codes]))
         labels = pc.unique(texts.drop_null())
         if len(labels) <= _MOST_LABELS:
             spellings: dict[str, list[str]] = {}

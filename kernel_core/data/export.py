@@ -27,7 +27,10 @@ def csv_text(table: pd.DataFrame | pd.Series) -> str:
     frame = pd.DataFrame(table)
     if not isinstance(frame.index, pd.RangeIndex) or frame.index.name is not None:
         frame = frame.reset_index(allow_duplicates=True)
-    frame = frame.astype(object).map(_inert, na_action="ignore").rename(columns=_inert).rename_axis(columns=_inert)
+    frame = frame.rename(columns=_inert).rename_axis(columns=_inert)
+    for position, dtype in enumerate(frame.dtypes):
+        if not pd.api.types.is_numeric_dtype(dtype):
+            frame.isetitem(position, frame.iloc[:, position].astype(object).map(_inert, na_action="ignore").array)
     return frame.to_csv(index=False, quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n")
 
 

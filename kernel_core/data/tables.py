@@ -11,9 +11,10 @@ import itertools
 import re
 import warnings
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, Literal
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -40,6 +41,8 @@ def read_table(
     separator: str | None = None,
     decimal: Literal[".", ","] | None = None,
     encoding: str | None = None,
+    missing: str | Sequence[str] = (),
+    text: str | Sequence[str] = (),
 ) -> pd.DataFrame:
     """Read a table, with numbers as numbers and missing cells as NaN.
 
@@ -60,6 +63,10 @@ def read_table(
         Decides numbers such as ``1,234`` where the rest of the table does not.
     encoding : str, optional
         Needed for encodings other than UTF-8, UTF-16, UTF-32 and Western Windows (cp1252).
+    missing : str or list of str
+        Further spellings of a missing cell, such as ``"-999"``.
+    text : str or list of str
+        Columns to keep as text, whatever they hold.
 
     Examples
     --------
@@ -75,6 +82,7 @@ def read_table(
     if encoding is not None and not encodings.search_function(encoding.lower()):
         raise InputError(f"encoding must be one that Python knows, such as 'cp1251'; got {encoding!r}.")
     data, name = read_bytes(source)
+    missing, text = ([str(item) for item in np.ravel(items)] for items in (missing, text))
     notes: list[str] = []
     with parsing(name, "a table"):
         if data.startswith(GZIP_MAGIC):
@@ -86,16 +94,18 @@ def read_table(
         if data.startswith(_OLD_EXCEL_MAGIC):
             raise InputError(f"{name} is an old or a password-protected Excel file. Save it as plain .xlsx or CSV.")
         if data.startswith(ZIP_MAGIC):
-            cells, separator = Cells.of(_sheet_rows(data, name, sheet, notes), name), None
+            cells, separator = Cells.of(_sheet_rows(data, name, sheet, notes), name, missing), None
         else:
-            text = _text(data, name, encoding)
-            hint = re.match(r'"?sep=(.)"?(?=[\r\n])', text)  # Excel's way to state the separator
-            text = text[hint.end() :] if hint else text
-            separator = separator or (hint[1] if hint else _separator(text))
-            cells = Cells.of(_text_rows(text, separator, name), name)
+            content = _text(data, name, encoding)
+            hint = re.match(r'"?sep=(.)"?(?=[\r\n])', content)  # Excel's way to state the separator
+            content = content[hint.end() :] if hint else content
+            separator = separator or (hint[1] if hint else _separator(content))
+            cells = Cells.of(_text_rows(content, separator, name), name, missing)
 
     layout = find_table(cells, header, separator, name, notes)
-    frame = cells.to_frame(layout.rows, layout.columns, layout.names, decimal, separator != ";", name, notes)
+    if unknown := set(text) - set(layout.names):
+        raise InputError(f"text names {sorted(unknown)}, but {name} has the columns {layout.names[:20]}.")
+    frame = cells.to_frame(layout.rows, layout.columns, layout.names, text, decimal, separator != ";", name, notes)
     for note in notes:
         warnings.warn(f"{name}: {note}", InferenceWarning, stacklevel=2)
     return frame

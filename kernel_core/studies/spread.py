@@ -14,7 +14,6 @@ from typing import Any, TypeVar
 import numpy as np
 
 from ..errors import InputError
-from ..validation import root_seed as root_seed
 
 Item = TypeVar("Item")
 Outcome = TypeVar("Outcome")

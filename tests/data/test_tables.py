@@ -16,7 +16,7 @@ EXPECTED = pd.read_csv(io.StringIO(CLEAN))
 HEAD, BODY = CLEAN.split("\n", 1)
 
 
-def read(text, **options):
+def read(text, /, **options):
     return kc.read_table(text.encode(), **options)
 
 
@@ -119,6 +119,7 @@ def test_doubts_are_voiced(text, note, rows):
         (b"a;b\n1,5;x\n2.5;y\n", "mixes decimal marks"),
         (b"a,b\n1,x\n2,Bern, Nord\n3,z\n", "row 3.*has 3 cells"),
         (b'a,b\n1,"x\n2,y\n', "line 2.*quotation mark"),
+        (b"a\n1.5\n2\n3\n<0.5\n4\n", "'<0.5' in row 5.*missing="),
         (b"a,b\n", "no rows"),
         (b"\n,,\n", "all its cells are empty"),
         (b"\xd0\xcf\x11\xe0" + bytes(99), "Save it as plain .xlsx"),
@@ -135,6 +136,9 @@ def test_refusals_name_the_cause(data, cause):
 def test_options_settle_what_the_file_cannot():
     assert [read("a;b\n1.234;x\n", decimal=mark)["a"][0] for mark in ".,"] == [1.234, 1234]
     assert read("1,2\n3,4\n", header=False).to_numpy().tolist() == [[1, 2], [3, 4]]
+    stray = "a,b\n1.5,1\n2,1\n3,-999\n<0.5,1\n4,2\n"
+    assert read(stray, missing=["<0.5", "-999"]).isna().sum().tolist() == [1, 1]
+    assert read(stray, text=["a", "b"]).iloc[3].tolist() == ["<0.5", "1"]
     assert list(read("a,b\n\n9,1\n3,4\n", header=3)) == ["9", "1"]
     assert kc.read_table("город,x\nМосква,1\n".encode("cp1251"), encoding="cp1251")["город"][0] == "Москва"
 
