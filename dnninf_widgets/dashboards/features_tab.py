@@ -64,7 +64,8 @@ class FeaturesTab(Tab):
             "outcome": field(widgets.Dropdown(description="Column to predict")),
             "learner": field(widgets.Dropdown(options=learners, description="Learner")),
         }
-        inputs = row(*(self.controls[name] for name in ("learner", "file", "outcome")))
+        self._chooser = row(self.controls["file"], kind="dn-grow")
+        inputs = row(self.controls["learner"], self._chooser, self.controls["outcome"])
         self.children = [self._intro, inputs, self._status, self._slot, self._credit]
         self._data: object = None
         self._tested: list[object] = []
@@ -77,7 +78,7 @@ class FeaturesTab(Tab):
             return
         source = self.controls["source"].value
         self._describe(_LEADS[source], kc.data.CREDITS.get(source, ""))
-        set_visible(self.controls["file"], source == "own")
+        set_visible(self._chooser, source == "own")
         if source != "own" or self.controls["file"].value is None:
             set_visible(self.controls["outcome"], False)
 
@@ -111,7 +112,7 @@ class FeaturesTab(Tab):
             n_splits=_SPLITS,
             setup=setup,
         )
-        explorer.observe(lambda change: change.new and self._remember(data), "result")
+        explorer.observe(lambda change: self._remember(data) if change.new else None, "result")
         self._data = data, self.controls["outcome"].value
         return explorer
 
@@ -127,7 +128,11 @@ class FeaturesTab(Tab):
             if len(set(contents.labels)) < 2:
                 raise kc.InputError(f"{name} has images of one class only. Put each class in a folder of its own.")
             job.note(f"Read {len(contents.labels):,} images, and made each grey and {_SIDE} by {_SIDE} pixels.")
-            return *contents, f'X, y = kc.read_image_folder({name!r}, size={_SIDE}, color="grey")'
+            return (
+                contents.images,
+                contents.labels,
+                f'X, y = kc.read_image_folder({name!r}, size={_SIDE}, color="grey")',
+            )
 
         chooser = self.controls["outcome"]
         options = (("Choose…", None), *((str(column), (column,)) for column in contents.columns))

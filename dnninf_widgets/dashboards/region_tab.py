@@ -24,7 +24,7 @@ _SCALES: dict[str, dict[str, float]] = {
     "Times 255": {"scale": 255.0},
     "0 to 255 as −1 to 1": {"scale": 2 / 255, "offset": -1.0},
 }
-_SPECK = (35, 66)  # the page opens on a blob where the two tests disagree
+_SPECK = (35, 66)  # the page opens on a blob about which the naive and the selective test disagree
 _KINDS = {"Segments": "threshold", "Classifies": "cam", "Reconstructs": "error"}
 
 
@@ -83,9 +83,7 @@ class RegionTab(Tab):
     def _nuclei(self, job: Job) -> HomotopyExplorer:
         example = kc.data.nuclei()
         setup = "example = kc.data.nuclei()\nnetwork, image = example.network, example.image"
-        return HomotopyExplorer(
-            example.network, example.image, sigma=example.sigma, randomize=0.5, blobs=_SPECK, setup=setup
-        )
+        return HomotopyExplorer(example.network, example.image, sigma=example.sigma, blobs=_SPECK, setup=setup)
 
     def _uploaded(self, job: Job) -> HomotopyExplorer | None:
         values = {name: control.value for name, control in self.controls.items()}

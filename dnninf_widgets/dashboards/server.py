@@ -97,6 +97,9 @@ class _PageKernels(AsyncMappingKernelManager):
 
 
 class _Server(Voila):
+    def init_settings(self) -> dict[str, Any]:
+        return super().init_settings() | {"compress_response": True}
+
     def init_handlers(self) -> list[Any]:
         handlers = [
             (pattern, _Page if handler is TornadoVoilaHandler else handler, *rest)
@@ -130,7 +133,6 @@ def serve(notebook: Path, *, host: str, port: int, open_browser: bool, max_visit
         log_level="WARN",
         config_file_paths=[],
         tornado_settings={
-            "compress_response": True,
             "max_kernels": max_visitors + built_in,
             "open_browser": open_browser,
         },

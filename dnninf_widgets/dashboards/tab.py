@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -10,11 +11,26 @@ import ipywidgets as widgets
 import kernel_core as kc
 
 from ..figures import markup
-from ..widgets.panel import Panel, discard, field, row, stack
+from ..widgets.panel import Panel, discard, field, row, set_visible, stack
 from ..widgets.upload import Upload
 from ..widgets.worker import Job
 
 T = TypeVar("T")
+
+RETIRE_SECONDS = 5.0
+
+
+def _retire(box: widgets.Box) -> None:
+    """Hide a box now, and release its contents later: a page that is still drawing a widget fails if that closes."""
+
+    def release() -> None:
+        (explorer,), box.children = box.children, []
+        discard(explorer)
+
+    set_visible(box, False)
+    timer = threading.Timer(RETIRE_SECONDS, release)
+    timer.daemon = True
+    timer.start()
 
 
 class Tab(Panel):
@@ -41,11 +57,13 @@ class Tab(Panel):
         """Replace the explorer. The old one goes at once, so that its results never stand beside new data."""
 
         def work(job: Job) -> None:
-            old, self.explorer, self._slot.children = self.explorer, None, []
-            if old is not None:
-                discard(old)
-            self.explorer = build(job)
-            self._slot.children = [self.explorer] if self.explorer else []
+            if self.explorer is not None:
+                self.explorer.cancel()
+                self.explorer = None
+                _retire(self._slot.children[-1])
+            if not job.replaced and (explorer := build(job)) is not None:
+                self.explorer = explorer
+                self._slot.children = [*self._slot.children, stack(explorer)]
 
         self._worker.submit(work, "Loading")
 

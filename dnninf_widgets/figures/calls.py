@@ -28,7 +28,7 @@ def literal(value: Any, name: str) -> str:
     kind = type(value).__name__
     if kind == "Reference":
         return "kc.Reference(reference)"
-    if is_dataclass(value) and kind in kc.__all__:
+    if is_dataclass(value) and hasattr(kc, kind):
         parts = {field.name: literal(getattr(value, field.name), name) for field in fields(value) if field.init}
         if name not in parts.values():
             return f"kc.{kind}({', '.join(f'{key}={text}' for key, text in parts.items())})"

@@ -82,7 +82,7 @@ def _grid(result: SelectiveResult, window: Window) -> NDArray:
 def _densities(result: SelectiveResult, window: Window) -> list[Spec]:
     """The null before and after selection, each scaled to its own peak, with the tail that the p-value measures."""
     z = np.unique(np.r_[np.linspace(*window, 100), (result.stderr * np.linspace(-5, 5, 120)).clip(*window)])
-    traces = [line(z, np.exp(-0.5 * (z / result.stderr) ** 2), GREY, "Naive null", width=1.5, dash="dash")]
+    traces = [line(z, np.exp(-0.5 * (z / result.stderr) ** 2).round(4), GREY, "Naive null", width=1.5, dash="dash")]
     if not len(result.truncation) and result.method != "fission":
         return traces
 
@@ -95,7 +95,7 @@ def _densities(result: SelectiveResult, window: Window) -> list[Spec]:
     )
     z = _grid(result, window)
     height = result.null_density(z)
-    height = height / (max(density.max(), height.max()) or 1)
+    height = (height / (max(density.max(), height.max()) or 1)).round(4)
     tail = z >= result.statistic if upper else z <= result.statistic
 
     def under(x: NDArray, y: NDArray) -> tuple[NDArray, NDArray]:
@@ -139,7 +139,7 @@ def line_figure(result: SelectiveResult | None, path: HomotopyPath | None = None
 
     compared = f"and {result.compared_with}" if result else "and what it is compared with"
     across = {"range": list(window), "showgrid": False, "exponentformat": "none", "nticks": 7, "ticks": "outside"}
-    up = {"range": [bottom, top], "tickvals": list(labels), "ticktext": list(labels.values()), "showgrid": False}
+    up: Spec = {"range": [bottom, top], "tickvals": list(labels), "ticktext": list(labels.values()), "showgrid": False}
     return figure(
         data,
         270 if result else 170,

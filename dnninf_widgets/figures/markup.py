@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 from markupsafe import Markup
 
 from .style import pvalue_text
 
-_MOST_ROWS = 200
+MOST_ROWS = 200
 
 
-def join(parts: Iterable[object]) -> Markup:
+def join(parts: Iterable[Any]) -> Markup:
     """Pieces one after another."""
     return Markup("").join(parts)
 
@@ -36,21 +37,25 @@ def swatch(colour: str, name: str) -> Markup:
     return Markup('<span style="color:{}">■</span> {}').format(colour, name)
 
 
-def card(title: str, value: object, remark: str, kind: str) -> Markup:
+def card(title: str, value: object, remark: object, kind: str) -> Markup:
     """One large figure, with a title above and a remark below."""
     template = '<div class="dn-card {}"><span class="dn-label">{}</span><b>{}</b><span class="dn-muted">{}</span></div>'
     return Markup(template).format(kind, title, value, remark)
 
 
-def table(header: Sequence[object], rows: Sequence[Sequence[object]]) -> Markup:
-    """A table. A very long one is cut short, and says so."""
+def table(header: Sequence[object], rows: Sequence[Sequence[object]], total: int = 0) -> Markup:
+    """A table. A very long one is cut short, and says so; `total` counts rows that the caller has cut already."""
+    total = total or len(rows)
 
     def cells(tag: str, values: Sequence[object]) -> Markup:
         return Markup("<tr>{}</tr>").format(join(Markup(f"<{tag}>{{}}</{tag}>").format(value) for value in values))
 
-    body = join(cells("td", values) for values in rows[:_MOST_ROWS])
-    template = '<div class="dn-scroll"><table class="dn-table"><thead>{}</thead><tbody>{}</tbody></table></div>'
-    more = f"The first {_MOST_ROWS} of {len(rows):,} rows." if len(rows) > _MOST_ROWS else ""
+    body = join(cells("td", values) for values in rows[:MOST_ROWS])
+    template = (
+        '<div class="dn-scroll"><table class="dn-table" style="margin-left:0">'
+        "<thead>{}</thead><tbody>{}</tbody></table></div>"
+    )
+    more = f"The first {MOST_ROWS} of {total:,} rows." if total > MOST_ROWS else ""
     return Markup(template).format(cells("th", header), body) + paragraph(more, "dn-muted")
 
 
@@ -66,4 +71,6 @@ def code(python: str) -> Markup:
 
 def image(uri: str, description: str) -> Markup:
     """An embedded picture."""
-    return Markup('<img src="{}" alt="{}" style="max-width:100%;margin:4px 8px 4px 0">').format(uri, description)
+    return Markup(
+        '<img src="{}" alt="{}" style="max-width:100%;display:inline-block;vertical-align:top;margin:4px 8px 4px 0">'
+    ).format(uri, description)

@@ -15,7 +15,7 @@ from .style import Spec, figure
 
 def grey_range(image: NDArray) -> tuple[float, float]:
     """The values to show as black and white. A few hot pixels do not darken the rest."""
-    values = image.ravel()[:: 1 + image.size // 250_000].astype(float)
+    values = image.flat[:: image.size // 60_000 + 1].astype(float)
     values = values[np.isfinite(values)]
     if not values.size:
         return 0.0, 1.0
@@ -28,10 +28,11 @@ def grey_range(image: NDArray) -> tuple[float, float]:
 def to_bytes(image: NDArray, limits: tuple[float, float] | None = None) -> NDArray[np.uint8]:
     """An (H, W) or (H, W, C) image as 8-bit grey or RGB. Channels that are not colours are averaged."""
     if image.ndim == 3 and image.shape[2] != 3:
-        image = image.mean(axis=2)
+        image = image[..., 0] if image.shape[2] == 1 else image.mean(axis=2)
     low, high = limits or grey_range(image)
-    scaled = (np.nan_to_num(image.astype(float), nan=low) - low) * (255 / (high - low))
-    return np.clip(scaled, 0, 255).round().astype(np.uint8)
+    scaled = np.subtract(image, low - (high - low) / 510, dtype=float)  # half a level, so that the cast rounds
+    scaled *= 255 / (high - low)
+    return np.minimum(np.fmax(scaled, 0, out=scaled), 255, out=scaled).astype(np.uint8)  # fmax makes NaN black
 
 
 def fullest_slice(mask: NDArray) -> int:
@@ -49,7 +50,7 @@ def data_uri(pixels: NDArray[np.uint8], longest: int = 2048) -> str:
     picture = Image.fromarray(pixels)
     picture.thumbnail((longest, longest))
     stream = io.BytesIO()
-    picture.save(stream, "PNG", compress_level=3)
+    picture.save(stream, "PNG", compress_level=1)
     return "data:image/png;base64," + base64.b64encode(stream.getvalue()).decode()
 
 

@@ -17,6 +17,7 @@ from .style import ALPHA, GREY, SERIES, Spec, area, axis, figure, line, plain
 Series: TypeAlias = dict[str, NDArray[np.float64]]
 
 _MOST_POINTS = 3000  # over all series; thinning keeps both tails whole
+_MOST_DOTS, _TAIL_DOTS = 200, 30  # a browser draws a line far faster than its points; the smallest stay points
 _DEEPEST = 20  # on the log scale, smaller p-values are drawn at this height
 
 
@@ -66,8 +67,12 @@ def qq_figure(series: Series, log: bool = False) -> Spec:
     for (name, values), colour in zip(series.items(), _colours(series), strict=True):
         x, y = map(scaled, kc.studies.qq_points(values, max(min(1000, _MOST_POINTS // len(series)), 60)))
         top = max(top, y.max(initial=0))
-        marker = {"color": colour, "size": 7 if len(values) < 60 else 4}
-        data.append(line(x, y, colour, plain(name), mode="markers", marker=marker, hoverinfo="name"))
+        marker = {"color": colour, "size": 7 if len(values) < 60 else 5}
+        shared: Spec = {"legendgroup": plain(name)}
+        dots = len(x) if len(x) <= _MOST_DOTS else _TAIL_DOTS
+        data.append(line(x[:dots], y[:dots], colour, plain(name), mode="markers", marker=marker, **shared))
+        if dots < len(x):
+            data.append(line(x[dots - 1 :], y[dots - 1 :], colour, width=3, **shared))
 
     scale = ", −log₁₀" if log else ""
     capped = f" (cut off at {_DEEPEST})" if top >= _DEEPEST else ""

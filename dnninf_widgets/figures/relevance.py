@@ -15,7 +15,8 @@ from .style import ALPHA, GREY, ORANGE, RED, SKY, Spec, axis, figure, line, plai
 if TYPE_CHECKING:
     from kernel_core import RelevanceResult
 
-_GRADES = {RED: "Adjusted p ≤ 0.001", ORANGE: f"≤ {ALPHA}", SKY: "Not enough evidence"}
+_GRADES = {RED: "Adjusted p ≤ 0.001", ORANGE: f"≤ {ALPHA}", SKY: "Larger"}
+_KEY = {"orientation": "h", "xref": "container", "x": 0, "y": 1.02, "yanchor": "bottom", "font": {"size": 11}}
 _MOST_LABELS = 16
 _MOST_NAMED = 4
 
@@ -40,7 +41,7 @@ def is_pictorial(result: RelevanceResult) -> bool:
 def region_layers(result: RelevanceResult) -> list[tuple[NDArray[np.bool_], str]]:
     """Each region with the colour of its adjusted p-value, the strongest evidence last, and so on top."""
     ordered = sorted(result.hypotheses, key=lambda hypothesis: -hypothesis.holm_pvalue)
-    return [(np.atleast_3d(each.mask).any(axis=2), _grade(each.holm_pvalue)) for each in ordered]
+    return [(np.atleast_3d(each.mask).max(axis=2), _grade(each.holm_pvalue)) for each in ordered]
 
 
 def regions_figure(result: RelevanceResult, image: NDArray) -> Spec:
@@ -53,7 +54,7 @@ def regions_figure(result: RelevanceResult, image: NDArray) -> Spec:
         look = {"font": {"color": "#fff", "size": 11}, "bgcolor": "rgba(0,0,0,0.55)"}
         if len(result.hypotheses) <= _MOST_LABELS // 2 or hypothesis.holm_pvalue <= ALPHA:
             labels.append({"text": plain(hypothesis.name, 18), **place, **look})
-    spec["layout"] |= {"annotations": labels, "showlegend": True, "height": 300}
+    spec["layout"] |= {"annotations": labels, "showlegend": True, "legend": _KEY, "height": 300}
     return spec
 
 
@@ -72,12 +73,13 @@ def forest_figure(result: RelevanceResult) -> Spec:
         data.append(line(gains[chosen], rows[chosen], colour, mode="markers", marker={"color": colour, "size": 9}))
     low, high = ends.min(initial=0), ends.max(initial=0)
     margin = 0.06 * (high - low) or 1
-    names = {"tickvals": rows, "ticktext": [plain(each.name, 24) for each in result.hypotheses]}
+    names: Spec = {"tickvals": rows, "ticktext": [plain(each.name, 24) for each in result.hypotheses]}
     return figure(
         data,
         110 + max(count, 2) * (30 if count <= 12 else 18),
-        xaxis=axis(f"Fall in {plain(result.loss)} loss, with 95% interval", range=[low - margin, high + margin]),
+        xaxis=axis(f"Fall in this learner's {plain(result.loss)} loss", range=[low - margin, high + margin]),
         yaxis=axis(**names, range=[count - 0.4, -0.6], showgrid=False, showline=False, ticklabelstandoff=6),
+        legend=_KEY,
     )
 
 
@@ -103,8 +105,8 @@ def relevance_html(result: RelevanceResult) -> Markup:
     found = [f"“{each.name}”" for each in result.hypotheses if each.holm_pvalue <= ALPHA]
     sentences = []
     if found:
-        names = ", ".join(found) if len(found) <= _MOST_NAMED else f"{len(found)} groups"
-        subject = names if len(found) == 1 else f"each of {names}"
+        names = f"{', '.join(found[:-1])} and {found[-1]}" if len(found) <= _MOST_NAMED else f"{len(found)} groups"
+        subject = found[0] if len(found) == 1 else f"each of {names}"
         sentences.append(f"There is evidence that {subject} helps to predict the outcome beyond all other features.")
     if len(found) < len(result.hypotheses):
         others = "the others" if found else "any of these"

@@ -108,6 +108,7 @@ def result_html(result: Any) -> str:
     """
     name = type(result).__name__
     parts: list[object]
+    cells: list[object]
     if name == "SelectiveResult":
         header = ["Selective p-value", "Naive p-value (not valid)", "Difference", "Standard error", "Pixels", "Test"]
         cells = [selective.selective_pvalue(result), markup.pvalue(result.naive_pvalue)]

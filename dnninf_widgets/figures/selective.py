@@ -57,7 +57,7 @@ def blobs_html(blobs: ComponentResults, chosen: SelectiveResult | None = None) -
     """A row for each blob, largest first. With a chosen blob, each row has a button to choose another."""
     adjusted = blobs.adjusted_pvalues
     rows = []
-    for index in sorted(range(len(blobs)), key=lambda index: -len(blobs[index].pixels)):
+    for index in sorted(range(len(blobs)), key=lambda index: -len(blobs[index].pixels))[: markup.MOST_ROWS]:
         blob = blobs[index]
         name: object = f"Blob {index}"
         if chosen is not None:
@@ -74,7 +74,7 @@ def blobs_html(blobs: ComponentResults, chosen: SelectiveResult | None = None) -
         )
     header = ["", "Pixels", "Difference", "Naive p", "Selective p"]
     header += [] if adjusted is None else [f"Adjusted for {blobs.n_blobs}"]
-    return markup.table([*header, "Verdict"], rows) + markup.paragraph(blobs.summary())
+    return markup.table([*header, "Verdict"], rows, len(blobs)) + markup.paragraph(blobs.summary())
 
 
 def blob_masks(blobs: ComponentResults) -> tuple[NDArray[np.bool_], NDArray[np.bool_]]:

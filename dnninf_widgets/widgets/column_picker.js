@@ -26,9 +26,9 @@ function render({ model, el }) {
       h(
         "div.dn-side",
         {},
-        h("span.dn-label", {}, "Groups"),
+        h("div.dn-bar", {}, h("span.dn-label", {}, "Groups"), history),
         list,
-        h("div.dn-bar", {}, textButton("New group", () => layers.add()), each, history),
+        h("div.dn-bar", {}, textButton("New group", () => layers.add()), each),
       ),
     ),
   );

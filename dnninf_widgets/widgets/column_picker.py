@@ -42,7 +42,7 @@ class ColumnPicker(MaskEditor):
 
     _esm = source("shared.js", "layers.js", "column_picker.js")
     _css = source("shared.css", "column_picker.css")
-    _columns = traitlets.List().tag(sync=True)
+    _columns: Any = traitlets.List().tag(sync=True)
 
     def __init__(self, columns: Any, *, regions: Mapping[str, Any] | None = None) -> None:
         if np.ndim(columns) == 2:

@@ -22,7 +22,6 @@ class Download(Element):
     """
 
     _esm = source("shared.js", "download.js")
-    _css = source("shared.css")
     enabled = traitlets.Bool(False).tag(sync=True)
 
     def __init__(

@@ -17,9 +17,8 @@ import kernel_core as kc
 from kernel_core.selective.contrasts import Contrast
 from kernel_core.selective.inference import BACKGROUND, THRESHOLD
 from kernel_core.selective.regions import Region
-from kernel_core.selective.selection import seed_from
 from kernel_core.studies.methods import check_options, loaded
-from kernel_core.validation import image_array, real_number
+from kernel_core.validation import image_array, real_number, root_seed
 
 from ..figures import markup
 from ..figures.calls import Source, call
@@ -28,17 +27,17 @@ from ..figures.selective import blobs_html, first_pixel, verdict_html
 from ..figures.style import number
 from .download import Download
 from .line_view import LineView
-from .panel import Panel, on_change, row, set_class
-from .settings_bar import SettingsBar, seed_for
+from .panel import Panel, on_change, row, set_class, stack
+from .settings_bar import SettingsBar
 from .worker import Job, current_job
 
 _PATH_SECONDS = 1.0
 _PATH_ARGUMENTS = ("sigma", "covariance", "region", "contrast", "include", "pieces")
 _ABOUT = {
-    "exact": "The exact test adds nothing to the image, but on a real one it often cannot tell. "
-    "Randomized finds far more, at the cost of a slightly rougher region.",
+    "exact": "The exact test misses most faint objects. For a real image choose Randomized, which finds far more. "
+    "The cost: a rougher region, and a seed to keep fixed.",
     "randomized": "Randomized suits real images: noise is added before the network looks, and the test finds far more. "
-    "The cost: a rougher region, and a seed, fixed for this image.",
+    "The cost: a rougher region, and a seed, kept fixed here.",
 }
 _TRIED = (
     "You have tried {} settings on this image. Keeping the best of them is itself a selection, "
@@ -58,8 +57,8 @@ class HomotopyExplorer(Panel):
         As for `kernel_core.selective_test`. With neither, the noise is estimated from the image.
     region, contrast, alternative, delta, randomize
         As there. They set where the controls start.
-    rng : int, optional
-        The randomized test's seed. By default it follows from the image, so running again gives the same answer.
+    rng : int
+        The randomized test's seed. It is fixed, so that running again cannot draw a luckier one.
     blobs : bool or tuple of int
         Start with a test for each blob, rather than one for the whole region. A pixel's coordinates choose its blob.
     hide : list of str
@@ -111,7 +110,7 @@ class HomotopyExplorer(Panel):
         alternative: str = "two-sided",
         delta: float = 0.0,
         randomize: float | None = None,
-        rng: Any = None,
+        rng: Any = 0,
         blobs: bool | tuple[int, ...] = False,
         hide: Iterable[str] = (),
         setup: str = "",
@@ -131,7 +130,7 @@ class HomotopyExplorer(Panel):
             alternative=alternative,
             delta=real_number("delta", delta, least=0),
             randomize=randomize,
-            seed=seed_for(self._image) if rng is None else seed_from(rng),
+            seed=root_seed(rng),
             blobs=bool(blobs),
         )
         self.controls = self._bar.controls
@@ -143,13 +142,14 @@ class HomotopyExplorer(Panel):
         self._tried: set[tuple[Any, ...]] = set()
 
         self._view = LineView(self.select)
+        self._frame = stack(self._view)
         self._about, self._remarks, self._code = widgets.HTML(), widgets.HTML(), widgets.HTML()
         self._download = Download("selective", self._table, self._everything, self._worker)
         controls = list(self.controls.values())
         self.children = [
             row(*controls[:3], row(*controls[3:5]), row(*controls[5:]), self._status, kind="dn-controls"),
             self._about,
-            self._view,
+            self._frame,
             self._remarks,
             self._download,
             self._code,
@@ -200,7 +200,7 @@ class HomotopyExplorer(Panel):
         values = self._bar.values()
         self._about.value = markup.paragraph(_ABOUT[values["test"]], "dn-muted")
         self._download.enabled = False
-        set_class(self._view, "dn-stale", True)
+        set_class(self._frame, "dn-stale", True)
         self._worker.submit(partial(self._run, values, self._at), "Testing")
 
     def _run(self, values: dict[str, Any], at: tuple[int, ...] | None, job: Job) -> None:
@@ -216,7 +216,7 @@ class HomotopyExplorer(Panel):
             self._view.show(result, result.mask if marked is None else marked)
             self._shown, self.result, fresh = values, result, True
             self._tried.add(tuple(value for name, value in values.items() if name != "scope"))
-            set_class(self._view, "dn-stale", False)
+            set_class(self._frame, "dn-stale", False)
             self._annotate()
 
         try:
@@ -247,7 +247,7 @@ class HomotopyExplorer(Panel):
             job.say("Walking along the line")
             seen = result.image_at(result.selection_statistic) if result.randomize else self._image
             shared = {name: arguments[name] for name in _PATH_ARGUMENTS if name in arguments}
-            with suppress(kc.InputError):  # a network with smooth parts has no pieces
+            with job.quiet(), suppress(kc.InputError):  # a network with smooth parts has no pieces
                 self.path = kc.homotopy_path(
                     self._network,
                     seen,
@@ -267,7 +267,7 @@ class HomotopyExplorer(Panel):
 
         def choose(among: kc.ComponentResults) -> kc.SelectiveResult:
             inside = at is not None and len(at) == among.mask.ndim and all(np.less(at, among.mask.shape))
-            label = among.labels[at] if inside else 0
+            label = int(among.labels[at]) if inside else 0
             return among[label - 1] if label else max(among, key=lambda blob: len(blob.pixels))
 
         def show_table(among: kc.ComponentResults, chosen: kc.SelectiveResult) -> None:
@@ -318,4 +318,4 @@ class HomotopyExplorer(Panel):
         flat = self._image.ndim == 2 or (self._image.ndim == 3 and self._image.shape[2] <= 4)
         self._view.clear(self._image if flat else None)
         self._remarks.value = self._code.value = ""
-        set_class(self._view, "dn-stale", False)
+        set_class(self._frame, "dn-stale", False)

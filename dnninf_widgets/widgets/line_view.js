@@ -2,6 +2,7 @@ const PLAY = "M4.5 2.5v11l9-5.5z";
 const PAUSE = "M5 3v10M11 3v10";
 const SWEEP_SECONDS = 8;
 const STEPS = 200;
+const MOST_TRAVELLING = 4;
 
 function render({ model, el }) {
   const colours = model.get("_colours");
@@ -12,6 +13,8 @@ function render({ model, el }) {
   let range = null;
   let wanted = null;
   let playing = false;
+  let travelling = 0;
+  let behind = false;
 
   const aside = h("div.dn-aside", { "aria-live": "polite" });
   const below = h("div.dn-below");
@@ -64,11 +67,23 @@ function render({ model, el }) {
 
   // The images
 
-  const fetchFrame = latest(async () => {
-    if (!scene?.codes) return;
-    const at = z;
-    const reply = await request(model, "frame", { z: at }).catch((error) => void (moved.caption.textContent = error.message));
-    if (!reply || reply.serial !== scene?.serial) return;
+  // A few requests travel at once: one at a time, each would wait out the network's delayed acknowledgements.
+  // The kernel skips those that a newer one has overtaken.
+  async function fetchFrame() {
+    behind = true;
+    while (behind && travelling < MOST_TRAVELLING && scene?.codes) {
+      behind = false;
+      const at = z;
+      travelling++;
+      const reply = await request(model, "frame", { z: at }).catch((error) => ({ failure: error.message }));
+      travelling--;
+      if (reply.failure) moved.caption.textContent = reply.failure;
+      else if (reply.skipped) behind ||= !travelling; // overtaken by another view of this widget
+      else if (reply.serial === scene?.serial) showFrame(at, reply);
+    }
+  }
+
+  function showFrame(at, reply) {
     moved.draw(scene.shape, ...reply.buffers.map(bytesOf));
     const span = range ? range[1] - range[0] : scene.stderr;
     const digits = clamp(Math.ceil(Math.log10((STEPS * Math.abs(at)) / span + 1)), 3, 15);
@@ -76,7 +91,7 @@ function render({ model, el }) {
     const changes = [key(1, `${reply.left.toLocaleString()} pixels left`), key(2, `${reply.joined.toLocaleString()} joined`)];
     moved.caption.replaceChildren(...(reply.left || reply.joined ? changes : ["Same mask. Drag along the line."]));
     moved.root.dataset.z = at;
-  });
+  }
 
   function showScene() {
     const previous = scene;

@@ -87,8 +87,8 @@ class LineView(Plot):
     """
 
     _esm = source("shared.js", "plotly.js", "pane.js", "line_view.js")
-    _css = source("shared.css", "line_view.css")
-    _scene = traitlets.Dict(allow_none=True, default_value=None).tag(sync=True)
+    _css = source("line_view.css")
+    _scene = traitlets.Any().tag(sync=True)
     _windows = traitlets.Dict().tag(sync=True)
     _colours = traitlets.List([ORANGE, PINK, GREEN, SKY]).tag(sync=True)
     aside = traitlets.Unicode().tag(sync=True)
@@ -100,6 +100,7 @@ class LineView(Plot):
         self._subject: _Subject | None = None
         self._frames = ThreadPoolExecutor(1, "dnninf-frames")
         self._serial = 0
+        self._newest: object = None
         self._on_click = on_click
 
     def show(self, result: kc.SelectiveResult, marked: NDArray[np.bool_]) -> None:
@@ -168,7 +169,11 @@ class LineView(Plot):
     def _answer_frame(self, content: dict[str, Any], buffers: list[memoryview]) -> None:
         subject, z, serial = self._current(), real_number("z", content.get("z")), self._serial
 
+        self._newest = content
+
         def frame() -> Reply:
+            if self._newest is not content:
+                return {"skipped": True}, []
             mask, marked = subject.result.mask_at(z), subject.marked
             left, joined = marked & ~mask, mask & ~marked
             counts = {"left": int(np.count_nonzero(left)), "joined": int(np.count_nonzero(joined)), "serial": serial}

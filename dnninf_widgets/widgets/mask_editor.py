@@ -78,7 +78,7 @@ class MaskEditor(Element):
     """
 
     regions = traitlets.Any()
-    _layers = traitlets.List().tag(sync=True, echo_update=False)
+    _layers: Any = traitlets.List().tag(sync=True, echo_update=False)
     _palette = traitlets.List(list(SERIES)).tag(sync=True)
 
     def __init__(self, shape: tuple[int, ...], regions: Mapping[str, Any] | None, **traits: Any) -> None:
@@ -115,7 +115,7 @@ class MaskEditor(Element):
     def set_state(self, sync_data: dict[str, Any]) -> None:
         """Take the layers that the page sent, if they are well formed, and nothing else from it."""
         try:
-            layers = [
+            layers: list[dict[str, Any]] = [
                 {"name": str(layer["name"]), "runs": bytes(memoryview(layer["runs"]))} for layer in sync_data["_layers"]
             ]
             if len(layers) > MAX_REGIONS or len({layer["name"] for layer in layers}) < len(layers):

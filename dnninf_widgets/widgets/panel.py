@@ -50,7 +50,7 @@ def on_change(controls: Iterable[widgets.Widget], action: Callable[[], object]) 
 
 
 def set_class(widget: widgets.DOMWidget, name: str, on: bool) -> None:
-    """Add or remove a CSS class."""
+    """Add or remove a CSS class. An anywidget ignores such changes once it is drawn, so put it in a box."""
     (widget.add_class if on else widget.remove_class)(name)
 
 
@@ -126,7 +126,10 @@ class Panel(widgets.VBox):
     def _catch_up(self) -> None:
         """Send again what a job may have changed while the page was loading, and so not yet listening."""
         for widget in _descendants(self):
-            widget.send_state([key for key in widget.keys if key not in ("_esm", "_css")])
+            keys, sent = [key for key in widget.keys if key not in ("_esm", "_css")], None
+            while sent != (state := widget.get_state(keys)):  # the job may change it again as it is being sent
+                widget.send_state(keys)
+                sent = state
 
 
 def _descendants(widget: widgets.Widget) -> Iterator[widgets.Widget]:

@@ -47,12 +47,15 @@ function mountPlot(model, node, config = {}) {
     if (!(width = node.clientWidth)) return; // hidden: it is drawn when it gets a width
     const Plotly = await loadPlotly(model);
     if (!(width = node.clientWidth)) return;
+    const started = performance.now();
     const figure = themed(model, node);
     node.style.height = figure ? `${figure.layout.height}px` : "";
     if (figure) {
       const modeBarButtons = [["zoom2d", "pan2d", "resetScale2d", "toImage"]];
       await Plotly.react(node, { ...figure, config: { displaylogo: false, modeBarButtons, ...config } });
     } else Plotly.purge(node);
+    // A stream of figures gets half of the page's time at most, so that a click on Cancel is heard.
+    await new Promise((resolve) => setTimeout(resolve, Math.min(performance.now() - started, 500)));
   });
   model.on("change:_figure", draw);
   const resized = new ResizeObserver(() => node.clientWidth !== width && requestAnimationFrame(draw));

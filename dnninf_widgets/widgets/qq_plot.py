@@ -94,9 +94,8 @@ class QQPlot(Panel):
         self._plot, self._rates, self._code = Plot(), widgets.HTML(), widgets.HTML()
         self._download = Download("p-values", self.to_frame, lambda: self.study or self.pvalues)
         self.children = [
-            row(*self.controls.values(), kind="dn-controls"),
+            row(*self.controls.values(), self._status, kind="dn-controls"),
             row(self._plot, stack(self._rates, self._download), kind="dn-columns"),
-            self._status,
             self._code,
         ]
         set_visible(self.controls["draw"], source is not None)

@@ -55,8 +55,8 @@ class RegionSelector(MaskEditor):
 
     _esm = source("shared.js", "layers.js", "brushes.js", "region_selector.js")
     _css = source("shared.css", "region_selector.css")
-    _shape = traitlets.List().tag(sync=True)
-    _pictures = traitlets.List().tag(sync=True)
+    _shape: Any = traitlets.List().tag(sync=True)
+    _pictures: Any = traitlets.List().tag(sync=True)
 
     def __init__(
         self, images: Any, labels: ArrayLike | None = None, *, regions: Mapping[str, Any] | None = None

@@ -173,7 +173,7 @@ class RelevanceExplorer(Panel):
         """A p-value never stays on show beside a region that it no longer belongs to."""
         with self._drawing:
             for name, mask in list(self._submitted.items()):
-                if not np.array_equal(self.regions.get(name), mask):
+                if not np.array_equal(self.regions.get(name, ()), mask):
                     self.session.remove(name)
             self._show(self.session.result)
 

@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-import hashlib
 import numbers
 from dataclasses import replace
 from typing import Any
 
 import ipywidgets as widgets
-import numpy as np
 
 import kernel_core as kc
 from kernel_core.selective.contrasts import Contrast
@@ -19,14 +17,6 @@ from .panel import field, set_visible
 
 _ALTERNATIVES = {"Differs": "two-sided", "Is brighter": "greater", "Is darker": "less"}
 _RANDOMIZE = 0.5
-
-
-def seed_for(image: np.ndarray) -> int:
-    """A seed that depends on nothing but the image, so that running again cannot draw a luckier one.
-
-    One seed for every image would add the same noise to them all, and their errors would no longer average out.
-    """
-    return int.from_bytes(hashlib.sha256(image.tobytes()).digest()[:4])
 
 
 def _threshold_slider(region: Region) -> widgets.FloatSlider:

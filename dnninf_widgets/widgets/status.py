@@ -20,6 +20,7 @@ class Status(Element):
     _state = traitlets.Dict().tag(sync=True)
 
     def __init__(self, on_shown: Callable[[], object], phrases: Mapping[str, str]) -> None:
+        self._news = False
         super().__init__(_state=asdict(State()))
         self.add_class("dn-grow")
         self.state = State()
@@ -29,7 +30,13 @@ class Status(Element):
     def show(self, state: State) -> None:
         """Replace what the line says."""
         self.state = replace(state, error=self._reworded(state.error), notes=tuple(map(self._reworded, state.notes)))
-        self._state = asdict(self.state)
+        self._state, self._news = asdict(self.state), True
+
+    def get_state(self, key: Any = None, drop_defaults: bool = False) -> dict[str, Any]:
+        """A loading page asks for the whole state, and hears of no change until it has drawn it."""
+        if key is None:
+            self._news = self._state["busy"]
+        return super().get_state(key, drop_defaults)
 
     def _reworded(self, text: str) -> str:
         for python, words in self._phrases.items():
@@ -41,5 +48,6 @@ class Status(Element):
         return {}, []
 
     def _answer_shown(self, content: dict[str, Any], buffers: list[memoryview]) -> Reply:
-        self._on_shown()
+        if self._news:
+            self._on_shown()
         return {}, []

@@ -8,8 +8,8 @@ import threading
 import time
 import warnings
 import weakref
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -72,6 +72,15 @@ class Job:
         self.check()
         self.state = replace(self.state, message=message, fraction=fraction)
         self._show(self.state)
+
+    @contextmanager
+    def quiet(self) -> Iterator[None]:
+        """Drop the warnings of a step whose outcome the widget explains itself."""
+        notes = self.state.notes
+        try:
+            yield
+        finally:
+            self.state = replace(self.state, notes=notes)
 
     def note(self, text: str) -> None:
         """Keep a remark on show after the job has ended."""

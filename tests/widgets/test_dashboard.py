@@ -9,6 +9,7 @@ import psutil
 import pytest
 from playwright.sync_api import expect
 
+import kernel_core as kc
 from tests.widgets.browsing import drag, serving, shown_mask, until, visiting, write_notebook
 
 expect.set_options(timeout=90_000)
@@ -51,10 +52,18 @@ def test_each_tab_works_on_its_example(browser, server):
 
         page.get_by_role("tab", name="Which features matter?").click()
         expect(page.get_by_test_id("paint")).to_be_visible()
-        page.get_by_role("button", name="Penguins").click()
-        expect(page.locator(".dn-picker")).to_be_visible()
+        for source in ("Penguins", "Digits", "Penguins"):  # faster than the page can draw them
+            page.get_by_role("button", name=source).click()
+        expect(page.get_by_test_id("paint").locator("visible=true")).to_have_count(0)
+        expect(page.get_by_role("button", name="bill_depth_mm")).to_be_visible()
         page.get_by_role("button", name="Run the test").click()
         expect(page.locator("body")).to_contain_text("“Flipper”")
+
+        page.get_by_role("button", name="Your own").click()
+        expect(page.get_by_text("Choose a table, or a zip")).to_be_visible()
+        page.get_by_label("Choose a table").set_input_files(kc.data.example_path("penguins.csv"))
+        page.get_by_label("Column to predict").select_option(label="species")
+        expect(page.get_by_role("button", name="body_mass_g")).to_be_visible()
 
         page.get_by_role("tab", name="Can I trust these p-values?").click()
         expect(page.get_by_role("row", name="naive 9").or_(page.get_by_role("row", name="naive 100"))).to_be_visible()
@@ -103,6 +112,14 @@ def test_nothing_is_served_without_the_token(server, path):
     status, body = fetch(server.base + path)
     assert status == 403
     assert b"needs its token" in body
+
+
+def test_scripts_travel_compressed(server):
+    request = urllib.request.Request(
+        f"{server.base}/voila/static/voila.js?token={server.token}", headers={"Accept-Encoding": "gzip"}
+    )
+    with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request) as response:
+        assert response.headers["Content-Encoding"] == "gzip"
 
 
 def test_it_listens_on_loopback_alone(server):

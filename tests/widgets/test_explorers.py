@@ -21,7 +21,7 @@ from dnninf_widgets.dashboards.features_tab import FeaturesTab
 from dnninf_widgets.dashboards.region_tab import RegionTab
 from dnninf_widgets.widgets.upload import UploadedFile
 from dnninf_widgets.widgets.worker import Worker
-from tests.widgets.browsing import ROOT
+from tests.widgets.browsing import ROOT, until
 
 HOSTILE = "'\"\n); raise SystemExit #"
 
@@ -95,16 +95,12 @@ def test_a_chosen_blob_with_estimated_noise(paper, two_squares, tmp_path):
     pd.testing.assert_frame_equal(kc.load(tmp_path / "blobs.dnninf").to_frame(), explorer.blobs.to_frame())
 
 
-def test_the_seed_belongs_to_the_image_and_tries_are_counted(paper, two_squares):
-    first, again, other = (
-        dw.HomotopyExplorer(paper, image, sigma=1.0, randomize=0.5, blobs=True).wait()
-        for image in (two_squares, two_squares.copy(), two_squares[::-1])
-    )
-    seed = first.result.seed
-    assert seed == again.result.seed != other.result.seed
+def test_running_again_draws_the_same_noise_and_tries_are_counted(paper, two_squares):
+    first, again = (dw.HomotopyExplorer(paper, two_squares, sigma=1.0, randomize=0.5, blobs=True).wait() for _ in "ab")
+    assert np.array_equal(first.blobs.pvalues, again.blobs.pvalues)
     assert "tried" not in first._remarks.value
     first.controls["threshold"].value = 0.6
-    assert first.wait().result.seed == seed
+    assert first.wait().result.seed == again.result.seed
     assert "tried 2 settings" in first._remarks.value
 
 
@@ -255,7 +251,8 @@ def test_a_visitors_table_and_folder(tmp_path, monkeypatch):
     assert tab.explorer.regions == {}
 
 
-def test_a_visitors_classifier_and_the_release_of_replaced_data():
+def test_a_visitors_classifier_and_the_release_of_replaced_data(monkeypatch):
+    monkeypatch.setattr("dnninf_widgets.dashboards.tab.RETIRE_SECONDS", 0)
     tab = RegionTab()
     replaced = weakref.ref(tab.wait().explorer.wait())
     tab.controls["source"].value = "own"
@@ -266,5 +263,4 @@ def test_a_visitors_classifier_and_the_release_of_replaced_data():
     assert "set “The model” to “Classifies”" in tab.explorer.error
     tab.controls["kind"].value, tab.controls["scale"].value = "cam", "Divided by 255"
     assert tab.wait().explorer.wait().result.pvalue < 0.01
-    gc.collect()
-    assert replaced() is None
+    until(lambda: gc.collect() >= 0 and replaced() is None, 10)

@@ -51,8 +51,8 @@ upload.observe(lambda change: tell("digest", hashlib.sha256(change.new.content).
 own = RegionTab()
 own.controls["source"].value = "own"
 
-parts = dict(selector=selector, setter=setter, explorer=explorer, columns=columns, slow=slow, live=live, upload=upload, own=own)
-widgets.VBox([part.add_class("the-" + name) for name, part in parts.items()])
+names = ["selector", "setter", "explorer", "columns", "slow", "live", "upload", "own"]
+widgets.VBox([globals()[name].add_class("the-" + name) for name in names])
 """
 expect.set_options(timeout=60_000)
 
@@ -159,6 +159,7 @@ def test_python_sets_regions_and_keys_paint_on_them_when_zoomed(page, told):
 def test_scrubbing_shows_the_mask_that_mask_at_gives(page, told, paper, two_squares):
     part = page.locator(".the-explorer")
     path = kc.homotopy_path(paper, two_squares, sigma=1.0)
+    expect(part.locator(".dn-stale")).to_have_count(0)
     assert (shown_mask(part.get_by_test_id("observed-mask")) == path.mask).all()
     for share in (0.3, 0.97):
         z = told("position", lambda share=share: drag(page, part.get_by_test_id("line"), (0.8, 0.5), (share, 0.5)))
