@@ -17,7 +17,7 @@ from kernel_core.relevance.splitting import inference_size
 
 RESULTS = Path(__file__).parent / "results"
 ALPHA = 0.05
-MNIST_FIT = {"batch_size": 32, "epochs": 2}
+MNIST_FIT = {"batch_size": 32, "epochs": 1}
 
 
 def read(name: str) -> dict[str, Any]:

@@ -3,7 +3,8 @@
 python benchmarks/reproduce_slides.py [PART ...] [--pneumonia pneumoniamnist.npz] [--out FOLDER] [--scale 1.0]
 
 It goes on from the runs in results/slides.json (delete that file to start afresh), and writes tables.md and
-figures.html. --scale multiplies every number of runs; the part "report" only writes.
+figures.html. Table 1 is the parts "default", "small" and "large". --scale multiplies every number of runs;
+the part "report" only writes.
 """
 
 from __future__ import annotations
@@ -44,7 +45,7 @@ DEFAULT = {"default": ("pcm", None)}
 THEIRS = {"one-split": ("one-split", 1.0), "two-split": ("two-split", None)}
 LUNGS = {"left of image": np.s_[6:21, 4:12], "top corner": np.s_[0:4, 0:6], "right of image": np.s_[6:21, 17:25]}
 
-COMBINED_RUNS = {2000: 200, 6000: 15}
+COMBINED_RUNS = {2000: 30, 6000: 10}
 """How many of the runs of Table 1 make five splits rather than one."""
 BASE = NetworkExample(n_rows=6000)
 VARIATIONS = {
@@ -156,7 +157,7 @@ def real_images(
 
 
 def main() -> None:
-    parts = ["mnist", "default", "comparison", "table1", "xrays", "table3", "variations"]
+    parts = ["mnist", "default", "comparison", "small", "large", "xrays", "table3", "variations"]
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("parts", nargs="*", default=parts, help=f"any of {parts}, or report")
     parser.add_argument("--pneumonia", type=Path, help="MedMNIST's pneumoniamnist.npz; without it, no X-ray table")
@@ -176,14 +177,15 @@ def main() -> None:
                 X, y = (
                     np.concatenate([file[f"{s}_{k}"] for s in ("train", "val", "test")]) for k in ("images", "labels")
                 )
-            real_images("X-rays", X / np.float32(255) - 0.5, y, LUNGS, "cross-entropy", {"batch_size": 32, "epochs": 2})
+            real_images("X-rays", X / np.float32(255) - 0.5, y, LUNGS, "cross-entropy", MNIST_FIT)
         elif part == "comparison":
             write(NAME, "comparison, first data set", {"pvalues": run_comparison(0)})
             count("comparison", 50, run_comparison)
         elif part == "default":
             count("N = 2000, default", 200, partial(run_default, NetworkExample(), 100, 200))
-        elif part == "table1":
+        elif part == "small":
             count("N = 2000, adaptive", 200, partial(run_adaptive, NetworkExample(), 100, COMBINED_RUNS[2000]))
+        elif part == "large":
             count("N = 6000, adaptive", 200, partial(run_adaptive, BASE, 100, COMBINED_RUNS[6000]))
             count("N = 6000, default", 200, partial(run_default, BASE, 100, COMBINED_RUNS[6000]))
         elif part == "table3":

@@ -67,7 +67,9 @@ def _covariance_pvalue(weights: np.ndarray, y: np.ndarray, basis: Basis, units: 
     informative = noise > 1e-14 * y.var(axis=0) + 1e-28 * (y**2).mean(axis=0)
     weights = weights * informative
     if outcome.classes is None:
-        weights = weights / np.where(informative, noise, 1)  # Outputs may be in different units.
+        # Outputs may be in different units, and a poor fit to a nearly noiseless one must not drown the others.
+        spread = np.sqrt(np.where(informative, noise, 1))
+        weights = weights / (spread * np.maximum(spread, weights.std(axis=0)))
     if not weights.any():
         return 1.0
     units = np.unique(units, return_inverse=True)[1]
