@@ -1,6 +1,6 @@
 """Time the widgets and the dashboard in Chromium, as a visitor meets them.
 
-    python benchmarks/widgets.py [explore] [dashboard] [crowd]
+    python benchmarks/widgets.py [explore] [dashboard] [crowd] [lessons]
 
 Times run from the page's own event to the change on the page. Results go to benchmarks/results/widgets.json.
 """
@@ -229,8 +229,23 @@ def crowd(browser, folder, visitors=10):
     return found
 
 
+def lessons(browser, folder):
+    """Seconds from opening each lesson under Voila until every widget in it has finished its work."""
+    found = {}
+    for lesson in sorted((ROOT / "notebooks").glob("[0-9]*.ipynb")):
+        with serving(folder, "dashboard", lesson) as server:
+            start = time.perf_counter()
+            with visiting(browser, server.url) as page:
+                page.wait_for_selector(".dn-panel .main-svg")
+                page.wait_for_function("!document.querySelector('.dn-status[aria-busy=true]')")
+                found[lesson.stem] = round(time.perf_counter() - start, 1)
+                assert not page.problems, page.problems
+                assert not page.locator("[data-testid=error]:visible").count()
+    return found
+
+
 def main():
-    parts = {part.__name__: part for part in (explore, dashboard, crowd)}
+    parts = {part.__name__: part for part in (explore, dashboard, crowd, lessons)}
     results = json.loads(RESULTS.read_text()) if RESULTS.exists() else {}
     with chromium() as browser:
         for name in sys.argv[1:] or parts:

@@ -33,9 +33,7 @@ _TABS: dict[str, Callable[[], Panel]] = {
 
 
 class _Heading(Element):
-    _esm = """export default { render({ el }) {
-        el.innerHTML = '<h1 class="dn-title">dnninf <span>Valid p-values for what a neural network finds</span></h1>';
-    } };"""
+    _esm = source("heading.js", package=__package__)
     _css = source("dashboard.css", package=__package__)
 
 

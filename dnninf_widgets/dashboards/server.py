@@ -30,6 +30,8 @@ from voila.tornado.handler import TornadoVoilaHandler
 GRACE_SECONDS = 15
 """How long a kernel outlives a page that vanished without saying goodbye. A short loss of network fits in it."""
 
+# The built-in page has no formulas, but any control's label would make it fetch a quarter of a megabyte of MathJax.
+_NO_MATHJAX = "data:text/javascript,MathJax={Hub:{Config(){},Configured(){},Queue(){},Register:{StartupHook(){}}}}//"
 _NOISE = ("is not trusted", "websocket_ping_timeout")  # warnings at every visit, about nothing that a user can change
 _UNCLAIMED_SECONDS = 600  # for a kernel whose page never finished loading
 
@@ -155,6 +157,7 @@ def serve(notebook: Path, *, host: str, port: int, open_browser: bool, max_visit
         # Visitors share the cores. Threads that spin while they wait would slow all of them down.
         os.environ.setdefault("OMP_NUM_THREADS", "1")
         config.VoilaConfiguration.extension_denylist = ["jupyterlab-plotly", "jupyterlab_pygments"]
+        config.Voila.tornado_settings["mathjax_url"] = _NO_MATHJAX
     server = _Server(config=config)
     server.initialize([])
     for log in (server.log, logging.getLogger("tornado.general")):

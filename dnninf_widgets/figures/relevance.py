@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from kernel_core import RelevanceResult
 
 _GRADES = {RED: "Adjusted p ≤ 0.001", ORANGE: f"≤ {ALPHA}", SKY: "Larger"}
-_KEY = {"orientation": "h", "xref": "container", "x": 0, "y": 1.02, "yanchor": "bottom", "font": {"size": 11}}
+_KEY = {"orientation": "h", "x": 1, "xanchor": "right", "y": 1.02, "yanchor": "bottom", "font": {"size": 11}}
 _MOST_LABELS = 16
 _MOST_NAMED = 4
 
@@ -76,7 +76,7 @@ def forest_figure(result: RelevanceResult) -> Spec:
     names: Spec = {"tickvals": rows, "ticktext": [plain(each.name, 24) for each in result.hypotheses]}
     return figure(
         data,
-        110 + max(count, 2) * (30 if count <= 12 else 18),
+        140 + max(count, 2) * (30 if count <= 12 else 18),
         xaxis=axis(f"Fall in this learner's {plain(result.loss)} loss", range=[low - margin, high + margin]),
         yaxis=axis(**names, range=[count - 0.4, -0.6], showgrid=False, showline=False, ticklabelstandoff=6),
         legend=_KEY,

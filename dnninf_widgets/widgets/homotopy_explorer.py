@@ -141,7 +141,8 @@ class HomotopyExplorer(Panel):
         self._shown: dict[str, Any] = {}
         self._tried: set[tuple[Any, ...]] = set()
 
-        self._view = LineView(self.select)
+        hide = [hide] if isinstance(hide, str) else list(hide)
+        self._view = LineView(self.select if blobs or "scope" not in hide else None)
         self._frame = stack(self._view)
         self._about, self._remarks, self._code = widgets.HTML(), widgets.HTML(), widgets.HTML()
         self._download = Download("selective", self._table, self._everything, self._worker)
@@ -212,7 +213,8 @@ class HomotopyExplorer(Panel):
             if values != self._shown:
                 self.blobs = self.path = None
                 self._view.below = ""
-            self._view.aside = verdict_html(result, row)
+            advice = markup.paragraph(self._status.reworded(result.advice), "dn-note")
+            self._view.aside = verdict_html(result, row) + advice
             self._view.show(result, result.mask if marked is None else marked)
             self._shown, self.result, fresh = values, result, True
             self._tried.add(tuple(value for name, value in values.items() if name != "scope"))
@@ -224,10 +226,11 @@ class HomotopyExplorer(Panel):
             if values["noise"] == "estimate":
                 self._noise = self._noise or kc.estimate_noise(self._image, include=arguments.get("include"))
                 arguments["covariance"] = self._noise
-            if values["scope"] == "whole":
-                self._test_whole(arguments, show, job)
-            else:
-                self._test_blobs(arguments, self.blobs if values == self._shown else None, at, show, job)
+            with job.quiet():  # a result's advice stands beside its p-value
+                if values["scope"] == "whole":
+                    self._test_whole(arguments, show, job)
+                else:
+                    self._test_blobs(arguments, self.blobs if values == self._shown else None, at, show, job)
         except Exception as error:
             # A p-value never stays on show under settings that it does not belong to.
             if not fresh and not (isinstance(error, kc.Cancelled) and job.replaced):
@@ -240,24 +243,21 @@ class HomotopyExplorer(Panel):
         result = kc.selective_test(self._network, self._image, progress=job.progress(show), **arguments)
         show(result)
         self._add_interval(result, None, show, job)
-        # A randomized test's line runs through the noisier image. A reference's added noise is not to be had.
-        if isinstance(self._network, kc.Network) and not (
-            result.randomize and isinstance(arguments["contrast"], kc.Reference)
-        ):
-            job.say("Walking along the line")
-            seen = result.image_at(result.selection_statistic) if result.randomize else self._image
-            shared = {name: arguments[name] for name in _PATH_ARGUMENTS if name in arguments}
-            with job.quiet(), suppress(kc.InputError):  # a network with smooth parts has no pieces
-                self.path = kc.homotopy_path(
-                    self._network,
-                    seen,
-                    window=whole_window(result),
-                    time_budget=_PATH_SECONDS,
-                    progress=job.progress(),
-                    **shared,
-                )
-                job.check()
-                self._view.add(path=self.path)
+        job.say("Walking along the line")
+        seen = result.image_at(result.selection_statistic) if result.randomize else self._image
+        shared = {name: arguments[name] for name in _PATH_ARGUMENTS if name in arguments}
+        with suppress(kc.InputError):  # a function, or a network with smooth parts, has no pieces
+            walk: dict[str, Any] = {
+                "window": whole_window(result),
+                "time_budget": _PATH_SECONDS,
+                "progress": job.progress(),
+            }
+            path = kc.homotopy_path(self._network, seen, **shared, **walk)
+            job.check()
+            # A randomized test's line runs through the noisier image. With a noisier reference it is another line.
+            if np.allclose([path.statistic, path.stderr], [result.selection_statistic, result.stderr], 1e-9, 0):
+                self.path = path
+                self._view.add(path=path)
                 self._annotate()
 
     def _test_blobs(

@@ -100,7 +100,8 @@ function render({ model, el }) {
     if (!scene) return;
     const codes = scene.codes && bytesOf(scene.codes);
     observed.draw(scene.shape, bytesOf(scene.pixels), codes, scene.labels, scene.chosen);
-    observed.title.textContent = codes ? "Observed: click a blob to test it" : "Observed";
+    observed.frame.style.cursor = scene.clickable ? "pointer" : "";
+    observed.title.textContent = scene.clickable ? "Observed: click a blob to test it" : "Observed";
     const keys = scene.judged ? [key(0, "Stands out"), key(3, "Cannot tell")] : [key(0, "Marked by the network")];
     observed.caption.replaceChildren(...(codes ? keys : []));
     line.hidden = !codes;
@@ -118,7 +119,7 @@ function render({ model, el }) {
   observed.frame.addEventListener("click", (event) => {
     const box = observed.frame.getBoundingClientRect();
     const point = { x: (event.clientX - box.left) / box.width, y: (event.clientY - box.top) / box.height };
-    if (scene.codes) request(model, "click", point);
+    if (scene.clickable) request(model, "click", point);
   });
   below.addEventListener("click", (event) => {
     const at = event.target.closest("tr")?.querySelector("[data-at]")?.dataset.at;

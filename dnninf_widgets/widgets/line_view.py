@@ -95,13 +95,13 @@ class LineView(Plot):
     below = traitlets.Unicode().tag(sync=True)
     position = traitlets.Float().tag(sync=True, echo_update=False)
 
-    def __init__(self, on_click: Callable[[tuple[int, ...]], object]) -> None:
+    def __init__(self, on_click: Callable[[tuple[int, ...]], object] | None) -> None:
         super().__init__()
         self._subject: _Subject | None = None
         self._frames = ThreadPoolExecutor(1, "dnninf-frames")
         self._serial = 0
         self._newest: object = None
-        self._on_click = on_click
+        self._clickable, self._on_click = on_click is not None, on_click or (lambda at: None)
 
     def show(self, result: kc.SelectiveResult, marked: NDArray[np.bool_]) -> None:
         """Show a new test, or more of the current one. `marked` is all that the network marked."""
@@ -147,6 +147,7 @@ class LineView(Plot):
             "shape": subject.flat(subject.marked)[:: subject.stride, :: subject.stride].shape,
             "pixels": subject.pixels(result.image),
             "codes": subject.verdicts(),
+            "clickable": self._clickable,
             "judged": subject.blobs is not None,
             "chosen": subject.box(result) if len(result.pixels) < np.count_nonzero(subject.marked) else None,
             "labels": subject.labels(),

@@ -55,6 +55,9 @@ class Regions(dict):
             return False
         return all(mask is other[name] or np.array_equal(mask, other[name]) for name, mask in self.items())
 
+    def __ne__(self, other: object) -> bool:
+        return not self == other
+
     def __reduce__(self) -> tuple[Any, ...]:
         return dict, (dict(self),)
 

@@ -37,7 +37,7 @@ function themed(model, node) {
       yaxis: axis,
     },
   };
-  return { data: figure.data, layout: { height: 360, ...figure.layout, template, width: node.clientWidth } };
+  return { data: figure.data, layout: { height: 360, ...figure.layout, template, width: Math.max(node.clientWidth, 300) } };
 }
 
 /** Keep `node` showing the figure through changes of figure, width and theme. Returns the clean-up. */

@@ -2,7 +2,8 @@ function render({ model, el }) {
   const progress = h("progress", { max: 1, "aria-label": "Progress" });
   const message = h("span.dn-muted", { role: "status" });
   const cancel = textButton("Cancel", () => request(model, "cancel"));
-  const bar = h("div.dn-bar", {}, cancel, progress, message);
+  const resume = textButton("Resume", () => request(model, "again"));
+  const bar = h("div.dn-bar", {}, cancel, resume, progress, message);
   const error = h("div.dn-error", { role: "alert", "data-testid": "error" });
   const notes = h("div.dn-notes");
   const root = h("div.dn-status", { "data-testid": "status" }, bar, error, notes);
@@ -12,6 +13,7 @@ function render({ model, el }) {
     const state = model.get("_state");
     root.setAttribute("aria-busy", String(state.busy));
     cancel.hidden = progress.hidden = !state.busy;
+    resume.hidden = !state.cancelled;
     if (state.fraction === null) progress.removeAttribute("value");
     else progress.value = state.fraction;
     message.textContent = state.message;

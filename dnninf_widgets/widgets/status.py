@@ -29,7 +29,7 @@ class Status(Element):
 
     def show(self, state: State) -> None:
         """Replace what the line says."""
-        self.state = replace(state, error=self._reworded(state.error), notes=tuple(map(self._reworded, state.notes)))
+        self.state = replace(state, error=self.reworded(state.error), notes=tuple(map(self.reworded, state.notes)))
         self._state, self._news = asdict(self.state), True
 
     def get_state(self, key: Any = None, drop_defaults: bool = False) -> dict[str, Any]:
@@ -38,13 +38,18 @@ class Status(Element):
             self._news = self._state["busy"]
         return super().get_state(key, drop_defaults)
 
-    def _reworded(self, text: str) -> str:
+    def reworded(self, text: str) -> str:
+        """A message of `kernel_core`, with its remedies in terms of the panel's controls."""
         for python, words in self._phrases.items():
             text = text.replace(python, words)
         return text
 
     def _answer_cancel(self, content: dict[str, Any], buffers: list[memoryview]) -> Reply:
         self.worker.cancel()
+        return {}, []
+
+    def _answer_again(self, content: dict[str, Any], buffers: list[memoryview]) -> Reply:
+        self.worker.resume()
         return {}, []
 
     def _answer_shown(self, content: dict[str, Any], buffers: list[memoryview]) -> Reply:

@@ -27,6 +27,7 @@ class State:
     busy: bool = False
     message: str = ""
     fraction: float | None = None
+    cancelled: bool = False
     error: str = ""
     notes: tuple[str, ...] = ()
 
@@ -96,6 +97,7 @@ class Worker:
         self._changed = threading.Condition()
         self._running: Job | None = None
         self._waiting: Job | None = None
+        self._cancelled: Job | None = None
         self._busy = False
         self.failure: Exception | None = None
         _workers.add(self)
@@ -120,6 +122,12 @@ class Worker:
             if self._busy:
                 self._show(State(busy=True, message="Stopping…"))
 
+    def resume(self) -> None:
+        """Run the last job again, if it was cancelled."""
+        with self._changed:
+            if self._cancelled and not self._busy:
+                self.submit(self._cancelled.work, "Resuming")
+
     def wait(self, timeout: float | None = None) -> bool:
         """Block until there is no work left. False if the time ran out first."""
         with self._changed:
@@ -140,13 +148,14 @@ class Worker:
             ending = self._run(job)
 
     def _run(self, job: Job) -> State:
-        self.failure = None
+        self.failure = self._cancelled = None
         ended = threading.Event()
         threading.Thread(target=_tell_of_compiling, args=(job, ended), daemon=True).start()
         try:
             job.work(job)
         except kc.Cancelled:
-            return State(message="Cancelled.")
+            self._cancelled = job
+            return State(message="Cancelled.", cancelled=True)
         except Exception as error:
             self.failure = error
             return State(error=explain(error))

@@ -145,6 +145,20 @@ def test_functions_on_signals_colour_volumes_and_large_images(shape):
     assert "error" in ask(view, kind="window", low=1, high=1)[0]
 
 
+def test_advice_stays_beside_the_pvalue_of_every_blob(paper, two_squares):
+    explorer = dw.HomotopyExplorer(paper, two_squares, sigma=0.3, blobs=True).wait()
+    explorer.select((6, 6))
+    assert "setting Noise to “Estimated”" in explorer.wait()._view.aside
+
+
+def test_no_path_is_drawn_for_another_line(paper, two_squares):
+    reference = kc.Reference(np.random.default_rng(1).standard_normal(two_squares.shape))
+    explorer = dw.HomotopyExplorer(paper, two_squares, sigma=1.0, contrast=reference).wait()
+    assert explorer.path.statistic == explorer.result.statistic
+    explorer.controls["test"].value = "randomized"
+    assert explorer.wait().path is None
+
+
 def test_a_teacher_hides_controls(paper, two_squares):
     explorer = dw.HomotopyExplorer(paper, two_squares, sigma=1.0, hide=["sigma"]).wait()
     assert [name for name, control in explorer.controls.items() if "dn-hidden" in control._dom_classes] == ["sigma"]

@@ -143,7 +143,7 @@ def test_what_is_painted_is_what_python_reads(page, told):
 def test_python_sets_regions_and_keys_paint_on_them_when_zoomed(page, told):
     part = page.locator(".the-selector")
     told("regions", page.locator(".the-setter").click)
-    expect(part.get_by_label("Name")).to_have_value(HOSTILE)
+    expect(part.get_by_label("Name").first).to_have_value(HOSTILE)
     expect(part).to_contain_text("10 px")
 
     canvas = part.get_by_test_id("paint")
@@ -211,6 +211,10 @@ def test_cancel_stops_a_fit_and_a_study(page):
     live.get_by_role("button", name="Cancel").click()
     expect(live).to_contain_text("Cancelled.")
     assert 0 < int(live.locator("td").nth(1).inner_text()) < 1000
+    drawn = live.locator("td").nth(1).inner_text()
+    live.get_by_role("button", name="Resume").click()
+    expect(live.locator("td").nth(1)).not_to_have_text(drawn)
+    live.get_by_role("button", name="Cancel").click()
     expect(live.locator(".legendtext").first).to_have_text(HOSTILE[:39] + "…")
 
 

@@ -1,9 +1,11 @@
 import re
 
 import nbformat
+import numpy as np
 import pytest
 from nbclient import NotebookClient
 
+import dnninf_widgets as dw
 from dnninf_widgets.dashboards.cli import copy_lessons, main, notebooks_folder
 from tests.widgets.browsing import ROOT
 
@@ -73,3 +75,13 @@ def test_the_command_explains_what_it_cannot_use(arguments, reason, tmp_path, mo
     (tmp_path / "broken.ipynb").write_text("{")
     with pytest.raises(SystemExit, match=reason):
         main(arguments)
+
+
+def test_the_xray_part_opens_the_real_file(shared_data, monkeypatch):
+    monkeypatch.chdir(shared_data / "test-only")
+    shown = []
+    monkeypatch.setattr("IPython.display.display", shown.append)
+    cells = [cell.source for cell in nbformat.read(LESSONS[4], as_version=4).cells if cell.cell_type == "code"]
+    exec(cells[-1], {"np": np, "dw": dw})
+    assert list(shown[0].regions) == ["Right lung", "Left lung", "Corner"]
+    assert shown[0].session.result.n_rows == 4708
