@@ -87,7 +87,7 @@ def scaling() -> None:
         "component_tests to_frame": lambda x: kc.component_tests(network, x, **known).to_frame(progress=False),
         "estimate_noise": lambda x: kc.estimate_noise(x + np.roll(x, 1, 0)),
         "pixel_permutation_test": lambda x: kc.pixel_permutation_test(network, x, n_resamples=99, progress=False),
-        "homotopy_path": lambda x: kc.homotopy_path(network, x, time_budget=20, **known),
+        "homotopy_path": lambda x: kc.homotopy_path(network, x, **known),
     }
     for name, call in calls.items():
         figures = {}

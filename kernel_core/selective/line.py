@@ -17,7 +17,7 @@ from kernel_core.selective.boxes import Box, Mask, Pixels, surroundings
 from kernel_core.selective.search_kernel import Task
 from kernel_core.selective.selection import Selection
 
-_SMALL = 16_384  # values; finding a blob's box costs more than computing on all of them
+_SMALL = 2048  # values; finding a blob's box costs more than computing on all of them
 
 
 class Line:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import time
 import warnings
 from dataclasses import dataclass
@@ -20,7 +21,7 @@ from kernel_core.selective.inference import BACKGROUND, THRESHOLD, seconds
 from kernel_core.selective.line import Line
 from kernel_core.selective.regions import Region
 from kernel_core.selective.search import merged, reach
-from kernel_core.selective.search_kernel import walk
+from kernel_core.selective.search_kernel import NUDGE, walk
 from kernel_core.selective.selection import select
 from kernel_core.validation import real_number
 
@@ -89,57 +90,89 @@ class HomotopyPath:
         return f"HomotopyPath({counts}, complete={self.complete})"
 
 
-class _Walker:
-    """Walks one way from the observed value, and notes the far end of each piece and the flips on entering it."""
+def _tiles(line: Line) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+    """An order for the watched outputs, and the bounds of square tiles within it.
 
-    def __init__(self, line: Line, end: float) -> None:
-        self.program, self.task = line.program, line.task(line.direction())
-        self.position, self.end, self.pieces = 0.0, end, 0
-        self.state = self.task.observed > 0
-        self.ends, self.counts = [np.empty(0)], [np.empty(0, int)]
-        self.flips: list[NDArray[np.int64]] = [np.empty(0, np.int64)]
+    A larger image has both more pieces and a dearer pass. But a tile meets only the breakpoints in its own receptive
+    field, so walking each tile alone takes time in proportion to the image.
+    """
+    program, watched, sides = line.program, line.watched, line.selection.selector.sides
+    best = program.cost**2, np.arange(len(watched)), np.array([0, len(watched)])
+    local = 4 * program.cost_of_one < program.cost and watched.max() < math.prod(sides)
+    for side in (4, 8, 16, 32, 64) if local else ():
+        places = np.unravel_index(watched, sides)
+        numbers = np.ravel_multi_index([axis // side for axis in places], sides)
+        order = np.argsort(numbers, kind="stable")
+        bounds = np.append(np.unique(numbers[order], return_index=True)[1], len(watched))
+        central = np.abs(np.array(places) - np.array(sides)[:, None] // 2).sum(axis=0).argmin()
+        work = 2 * (len(bounds) - 1) * program.receptive_field(watched[numbers == numbers[central]])[1] ** 2
+        best = min(best, (work, order, bounds), key=lambda option: option[0])
+    return best[1:]
+
+
+class _Walker:
+    """Walks one way from the observed value, in spans that every tile finishes before the next begins."""
+
+    def __init__(self, line: Line, order: NDArray[np.int64], tiles: NDArray[np.int64], end: float) -> None:
+        task = line.task(line.direction())
+        self._program, self._tiles = line.program, tiles
+        self._task = task._replace(watched=task.watched[order], observed=task.observed[order])
+        self._mask = self._task.observed > 0
+        self.reached, self.end = 0.0, end
+        self._events: list[Array] = []
+        self._begin(1e4 / self._program.cost)
+
+    def _begin(self, length: float) -> None:
+        stop = self.end if length >= abs(self.end - self.reached) else self.reached + math.copysign(length, self.end)
+        self._span, self._tile, self._at, self._work = np.array([self.reached, stop]), 0, self.reached, 0
 
     def step(self) -> None:
-        steps = np.empty((min(max(2 * BRIEF // self.program.cost, 1), 4096), 2))
-        flips = np.empty(len(self.state) + 4096, np.int64)
-        with self.program.machine() as machine:
-            self.position, pieces, flipped = walk(machine, self.task, self.state, self.position, self.end, steps, flips)
-        self.pieces += pieces
-        self.ends.append(steps[:pieces, 0].copy())
-        self.counts.append(steps[:pieces, 1].astype(int) + sum(map(len, self.flips)))
-        self.flips.append(flips[:flipped].copy())
+        events = np.empty((int(np.diff(self._tiles).max()) + 16_384, 3))
+        with self._program.machine() as machine:
+            self._tile, self._at, count, work = walk(
+                machine, self._task, self._tiles, self._mask, self._span, self._tile, self._at, events, 2 * BRIEF
+            )
+        self._events.append(events[:count].copy())
+        self._work += work
+        if self._tile == len(self._tiles) - 1:
+            start, self.reached = self._span.tolist()
+            growth = max(2 * BRIEF, 30 * self._program.cost) / self._work
+            self._begin(max(abs(self.reached - start) * min(growth, 8), 1e3 * NUDGE))
 
-    def notes(self, line: Line) -> tuple[Array, Mask, Array, NDArray[np.int32]]:
-        """The pieces' far ends and whether they agree; then each flip's place and output."""
-        ends, counts = line.statistic + line.scale * np.concatenate(self.ends), np.concatenate(self.counts)
-        flips = np.concatenate(self.flips)[: counts[-1] if len(counts) else 0]
-        # An output's first, third, … flips put it wrong, and the others put it right again.
-        order = np.argsort(flips, kind="stable")
-        turn = np.empty(len(flips), int)
-        turn[order] = np.arange(len(flips)) - np.searchsorted(flips[order], flips[order])
-        wrong = np.concatenate([[0], np.cumsum(1 - 2 * (turn % 2))])
-        first = np.nextafter(line.statistic, np.copysign(np.inf, self.end))  # a tie flips on its own side only
-        places = np.append(first, ends)[np.searchsorted(counts, np.arange(len(flips)), side="right")]
-        return ends, wrong[counts] == 0, places, self.task.watched[flips]
+    def pieces(self) -> tuple[Array, Mask, Array, NDArray[np.int32]]:
+        """From the observed value outward: the breakpoints, which pieces agree, and each flip's offset and output."""
+        events = np.concatenate([np.empty((0, 3)), *self._events])
+        events = events[np.abs(events[:, 0]) < abs(self.reached)]
+        offsets, outputs, turns = events[np.abs(events[:, 0]).argsort(kind="stable")].T
+        # Tiles that share a unit each find its breakpoint, and rounding may split one in two.
+        new = np.abs(np.diff(offsets, prepend=np.inf)) > 5 * NUDGE * (1 + np.abs(offsets))
+        group, flipped = np.cumsum(new) - 1, outputs >= 0
+        agrees = np.append(0, np.cumsum(np.bincount(group, turns))) == 0
+        return offsets[new], agrees, offsets[new][group[flipped]], outputs[flipped].astype(np.int32)
 
 
-def _assemble(line: Line, walkers: list[_Walker]) -> HomotopyPath:
-    left, right = (walker.notes(line) for walker in walkers)
-    if left[1][:1].any() and right[1][:1].any():  # both walks began on the observed piece
-        between, agrees = [], np.append(left[1][:0:-1], right[1])
-    else:
-        between, agrees = [line.statistic], np.append(left[1][::-1], right[1])
-    places, outputs, selection = np.append(left[2], right[2]), np.append(left[3], right[3]), line.selection
-    is_pixel = outputs < selection.selector.pixels
+def _assemble(line: Line, left: _Walker, right: _Walker) -> HomotopyPath:
+    before, agree_before, flips_before, outputs_before = left.pieces()
+    after, agree_after, flips_after, outputs_after = right.pieces()
+    offsets = np.concatenate([[left.reached], before[::-1], after, [right.reached]])
+    agrees = np.append(agree_before[:0:-1], agree_after)  # both sides begin on the observed piece
+    # A tie flips at the observed value itself, and must count on its own side only.
+    below, above = np.nextafter(line.statistic, [-np.inf, np.inf])
+    places = np.append(
+        np.minimum(line.statistic + line.scale * flips_before, below),
+        np.maximum(line.statistic + line.scale * flips_after, above),
+    )
+    outputs, selector = np.append(outputs_before, outputs_after), line.selection.selector
+    wide = (np.diff(offsets) > 0) | (len(offsets) == 2)
     return HomotopyPath(
-        breakpoints=np.concatenate([left[0][::-1], between, right[0]]),
-        agrees=agrees,
-        flip_at=places[is_pixel],
-        flip_pixel=outputs[is_pixel],
-        mask=selection.mask.reshape(selection.selector.sides),
+        breakpoints=line.statistic + line.scale * offsets[np.append(True, wide)],
+        agrees=agrees[wide],
+        flip_at=places[outputs < selector.pixels],
+        flip_pixel=outputs[outputs < selector.pixels],
+        mask=line.selection.mask.reshape(selector.sides),
         statistic=line.statistic,
         stderr=line.stderr,
-        complete=all(walker.position == walker.end for walker in walkers),
+        complete=left.reached == left.end and right.reached == right.end,
     )
 
 
@@ -159,9 +192,9 @@ def homotopy_path(
 ) -> HomotopyPath:
     """Walk along the line, outward from the observed image, one linear piece at a time.
 
-    This takes a pass through the network for each piece, so it is for looking and teaching: `selective_test` finds the
-    same truncation set far faster. The arguments are as there. ``window`` is a range of the statistic to walk instead
-    of the whole, and is widened to hold the observed value.
+    This takes a pass for each piece, so it is for looking and teaching: `selective_test` finds the same truncation set
+    far faster. The arguments are as there. ``window`` is a range of the statistic to walk instead of the whole, and is
+    widened to hold the observed value.
 
     Examples
     --------
@@ -180,15 +213,15 @@ def homotopy_path(
     if not low < high:
         raise InputError(f"window must be (low, high), in that order; got {window!r}.")
     ends = min(low - line.statistic, 0.0) / line.scale, max(high - line.statistic, 0.0) / line.scale
-    walkers = [_Walker(line, offset) for offset in ends]
+    tiles = _tiles(line)
+    left, right = (_Walker(line, *tiles, offset) for offset in ends)
     with reporting(progress) as report:
-        while going := [walker for walker in walkers if walker.position != walker.end]:
+        while going := [walker for walker in (left, right) if walker.reached != walker.end]:
             side_by_side([walker.step for walker in going], line.program.cost)
             if time.monotonic() > deadline:
                 break
-            count = sum(walker.pieces for walker in walkers)
-            report(Progress(walkers[1].position - walkers[0].position, ends[1] - ends[0], f"{count:,} pieces"))
-    path = _assemble(line, walkers)
+            report(Progress(right.reached - left.reached, ends[1] - ends[0], "walking along the line"))
+    path = _assemble(line, left, right)
     if not path.complete:
         warnings.warn(_OUT_OF_TIME, InferenceWarning, stacklevel=2)
     return path

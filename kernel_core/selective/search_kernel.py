@@ -20,6 +20,8 @@ FAR, NEAR, CLOSING = 1.0, 2.0, 3.0
 SPARE_ROWS = 8
 RESOLUTION = 1e-12
 """A segment narrower than this, relative to its offset, is decided by its midpoint."""
+NUDGE = 1e-10
+"""How far past a breakpoint the walk looks, so that rounding cannot hold it there."""
 _OVERHEAD = 20_000
 _CHASE_STEPS = 48
 
@@ -259,29 +261,37 @@ def advance(
 
 @kernel
 def walk(
-    machine: Machine, task: Task, mask: Any, start: float, end: float, steps: Any, flips: Any
-) -> tuple[float, int, int]:
-    """Walk from ``start`` towards ``end``, one linear piece a pass, until ``steps`` or ``flips`` is full.
+    machine: Machine, task: Task, tiles: Any, mask: Any, span: Any, tile: int, at: float, events: Any, budget: int
+) -> tuple[int, float, int, int]:
+    """Walk over ``span``, one linear piece a pass, for each tile of outputs in turn, resuming ``tile`` from ``at``.
 
-    ``mask`` follows ``task.watched``, and is kept up to date. Each row of ``steps`` gets the far end of a piece, and
-    how many ``flips`` of the mask had been noted on entering it. Returns where it got to, and both counts.
+    Tile k is ``task.watched[tiles[k] : tiles[k + 1]]``, and ``mask`` is kept up to date with those outputs' signs. Each
+    row of ``events`` gets an offset, and either −1 for a breakpoint, or an output and +1 if it turned wrong there, −1
+    if right again. Returns where to resume, the number of events, and the work done.
     """
-    plan(machine, task.watched)
     centres, slopes, _ = _margins(machine)
-    sign, pieces, flipped = np.sign(end - start), 0, 0
-    while start != end and pieces < len(steps) and flipped + len(mask) <= len(flips):
-        nudge = 100 * RESOLUTION * (1.0 + abs(start))
-        run(machine, task.image, task.direction, start + sign * nudge, sign, WALK)
-        length = machine.limits[1]
-        for j in range(len(mask)):
-            i = task.watched[j]
-            if (centres[i] > 0.0) != mask[j]:
-                mask[j], flips[flipped] = not mask[j], j
-                flipped += 1
-            if centres[i] * slopes[i] < 0.0:
-                length = min(length, -centres[i] / slopes[i])
-        start = end if nudge + length >= abs(end - start) else start + sign * (nudge + length)
-        if length > 4 * nudge or start == end:  # else rounding has split one breakpoint in two
-            steps[pieces, 0], steps[pieces, 1] = start, flipped
-            pieces += 1
-    return start, pieces, flipped
+    end, sign, count, work = span[1], np.sign(span[1] - span[0]), 0, 0
+    while tile < len(tiles) - 1:
+        first, last = tiles[tile], tiles[tile + 1]
+        cost = plan(machine, task.watched[first:last]) + _OVERHEAD
+        while at != end:
+            if work >= budget or count + last - first >= len(events):
+                return tile, at, count, work
+            nudge = NUDGE * (1.0 + abs(at))
+            run(machine, task.image, task.direction, at + sign * nudge, sign, WALK)
+            length, work = machine.limits[1], work + cost
+            for j in range(first, last):
+                i = task.watched[j]
+                if (centres[i] > 0.0) != mask[j]:
+                    mask[j] = not mask[j]
+                    events[count, 0], events[count, 1] = at, i
+                    events[count, 2] = -1.0 if mask[j] == (task.observed[j] > 0.0) else 1.0
+                    count += 1
+                if centres[i] * slopes[i] < 0.0:
+                    length = min(length, -centres[i] / slopes[i])
+            at = end if nudge + length >= abs(end - at) else at + sign * (nudge + length)
+            if at != end:
+                events[count, 0], events[count, 1], events[count, 2] = at, -1.0, 0.0
+                count += 1
+        tile, at = tile + 1, span[0]
+    return tile, at, count, work

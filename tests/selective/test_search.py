@@ -179,3 +179,19 @@ def test_a_margin_that_is_flat_at_zero_is_not_misjudged():
         return np.abs(found - kc.homotopy_path(network, noise(seed, 4), **options).truncation).max()
 
     assert max(repeat(200, gap)) < 1e-8
+
+
+def test_walking_tile_by_tile_finds_the_same_path(monkeypatch):
+    options = {"sigma": 1.0, "include": disc(40, 19)}
+    tiled = kc.homotopy_path(model("paper"), noise(0, 40), **options)
+
+    def one_tile(line):
+        assert len(tiles(line)[1]) > 10
+        return np.arange(len(line.watched)), np.array([0, len(line.watched)])
+
+    tiles = kc.selective.path._tiles
+    monkeypatch.setattr("kernel_core.selective.path._tiles", one_tile)
+    whole = kc.homotopy_path(model("paper"), noise(0, 40), **options)
+    np.testing.assert_allclose(tiled.breakpoints, whole.breakpoints, atol=1e-9)
+    assert (tiled.agrees == whole.agrees).all()
+    assert all((tiled.mask_at(z) == whole.mask_at(z)).all() for z in np.linspace(-1, 1, 50))
