@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import fcntl
 import json
 import time
 from collections.abc import Callable
@@ -29,10 +30,12 @@ def read(name: str) -> dict[str, Any]:
 def write(name: str, key: str, value: Any) -> None:
     """Set one entry of a results file."""
     RESULTS.mkdir(exist_ok=True)
-    lines = [f"{json.dumps(k)}: {json.dumps(v)}" for k, v in (read(name) | {key: value}).items()]
-    temporary = RESULTS / f"{name}.part"
-    temporary.write_text("{\n" + ",\n".join(lines) + "\n}\n")
-    temporary.replace(RESULTS / f"{name}.json")
+    with open(__file__) as lock:  # Different parts may run side by side.
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        lines = [f"{json.dumps(k)}: {json.dumps(v)}" for k, v in (read(name) | {key: value}).items()]
+        temporary = RESULTS / f"{name}.part"
+        temporary.write_text("{\n" + ",\n".join(lines) + "\n}\n")
+        temporary.replace(RESULTS / f"{name}.json")
 
 
 def tally(name: str, key: str, n_runs: int, run: Callable[[int], dict[str, float]]) -> dict[str, Any]:

@@ -45,7 +45,7 @@ DEFAULT = {"default": ("pcm", None)}
 THEIRS = {"one-split": ("one-split", 1.0), "two-split": ("two-split", None)}
 LUNGS = {"left of image": np.s_[6:21, 4:12], "top corner": np.s_[0:4, 0:6], "right of image": np.s_[6:21, 17:25]}
 
-COMBINED_RUNS = {2000: 30, 6000: 10}
+COMBINED_RUNS = {2000: 20, 6000: 5}
 """How many of the runs of Table 1 make five splits rather than one."""
 BASE = NetworkExample(n_rows=6000)
 VARIATIONS = {

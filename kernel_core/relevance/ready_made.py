@@ -66,14 +66,14 @@ def _estimator(name: str, classes: bool, n_rows: int) -> Any:
         return forest(
             60, min_samples_leaf=3, max_features="sqrt" if classes else 0.33, max_samples=min(1.0, 6000 / n_rows)
         )
-    # An infinite tolerance makes the number of epochs fixed, without a warning that it ran out.
+    # A huge tolerance makes the number of epochs fixed, without a warning that it ran out.
     epochs = int(np.clip(40_000 // n_rows, 3, 100))
     options = {
         "learning_rate_init": 3e-3,
         "alpha": 1e-2,
         "tol": 1e30,
-        "n_iter_no_change": epochs,
-        "max_iter": epochs + 3,
+        "n_iter_no_change": epochs - 2,
+        "max_iter": epochs + 1,
     }
     if classes:
         return MLPClassifier(hidden_layer_sizes=(64,), **options)
