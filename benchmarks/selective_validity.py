@@ -41,7 +41,7 @@ def power(name: str, count: int = 500) -> None:
     network = kc.load_network(MODELS / f"{name}.onnx")
     if name == "unet":  # it seldom marks anything in plain noise, but does in noise that is a little brighter
         print("Null images of the unet are raised by 0.2 everywhere.")
-    for side, strength in ROWS if name == "paper" else [(32, 0.0), (64, 1.0)]:
+    for side, strength in ROWS if name == "paper" else [ROWS[0], *ROWS[2:]]:
         tests = {
             "whole mask": lambda x, seed: kc.selective_test(network, x, sigma=1.0, progress=False).pvalue,
             "whole mask, randomized": lambda x, seed: (
