@@ -40,7 +40,9 @@ RULES: dict[str, Callable[[np.ndarray], float]] = {
 def check_rule(rule: str) -> str:
     """The name of a combining rule, in its usual spelling."""
     name = str(rule).lower().replace("_", "-").replace(" ", "-")
-    name = {"q1": "first-quantile", "quantile": "first-quantile"}.get(name, name)
+    name = {"q1": "first-quantile", "quantile": "first-quantile", "gmean": "geometric", "hmean": "harmonic"}.get(
+        name, name
+    )
     if name not in RULES:
         raise InputError(f"combine must be one of {list(RULES)}; got {rule!r}.")
     return name

@@ -7,6 +7,7 @@ from functools import partial
 import numpy as np
 import pandas as pd
 from scipy.spatial import KDTree
+from sklearn.tree import DecisionTreeRegressor
 
 from .basis import Basis, leading_components, standardized
 from .nuisance import TrendSearch, summarized
@@ -49,15 +50,22 @@ class ConditionalSampler:
         linear = self.basis.residual(summary)
         self.determined = matrix.shape[1] <= 10 and linear.std() <= 1e-6
         if linear.std() > 1e-6:
-            self.remove_trends(summarized(linear), _fit(summary, linear), thorough=True)
+            if len(self.remove_trends(summarized(linear), _fit(summary, linear), thorough=True)) > 1:
+                # Smooth terms cannot follow a corner, such as that of z₁ > 0 and z₂ > 0. A tree's leaves can.
+                tree = DecisionTreeRegressor(
+                    max_leaf_nodes=min(len(X) // 10 + 2, 16), min_samples_leaf=3, random_state=0
+                )
+                leaves = tree.fit(self._context, summary).apply(self._context)
+                self.basis.add(leaves[:, None] == np.unique(leaves))
         self._n_vectors = self.basis.vectors.shape[1]
         self.residuals = self.basis.residual(summary)
         self.fitted = _fit(summary, self.residuals)
 
-    def remove_trends(self, targets: np.ndarray, indices: np.ndarray, thorough: bool = False) -> None:
+    def remove_trends(self, targets: np.ndarray, indices: np.ndarray, thorough: bool = False) -> list[int]:
         """Extend ``basis`` by the functions of Z that explain the targets. Draws are not affected."""
-        if self._context.size:
-            TrendSearch(self.basis, self._context, indices, self._scan).remove(targets, thorough)
+        if not self._context.size:
+            return []
+        return TrendSearch(self.basis, self._context, indices, self._scan).remove(targets, thorough)
 
     def donors(self, n_draws: int, rng: np.random.Generator) -> np.ndarray:
         """For each draw and row, a row with a similar fit."""

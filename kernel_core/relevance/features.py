@@ -109,7 +109,7 @@ def _index(name: str, selection: Any, X: Data) -> Any:
             f"The mask of {name!r} has shape {items.shape}, but each row of X has shape {shape}. "
             "A mask must match a row, or its leading axes."
         )
-    if items.ndim > 1 or (len(shape) > 1 and len(items) > 2 and np.isin(items, (0, 1)).all()):
+    if items.ndim > 1 or (items.dtype.kind in "iuf" and len(items) > 2 and np.isin(items, (0, 1)).all()):
         raise InputError(f"The mask of {name!r} holds {items.dtype}, not booleans. Pass mask > 0.")
     if isinstance(X, pd.DataFrame):
         return _positions(name, items.tolist(), X.columns)

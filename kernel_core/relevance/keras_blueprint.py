@@ -79,7 +79,7 @@ class Blueprint:
             )
         try:
             self._read_config(model, layers)
-            self._construct(0)
+            rebuilt = self._construct(0)
         except (TypeError, ValueError, NotImplementedError) as error:
             if make is None:
                 raise InputError(
@@ -88,6 +88,9 @@ class Blueprint:
                 ) from error
             self._make = make
             self._check_that_make_is_fresh()
+        else:
+            if {id(weight) for weight in rebuilt.weights} & {id(weight) for weight in model.weights}:
+                raise InputError("The Keras model uses layers made outside its class. Make them in its __init__.")
 
     def _read_config(self, model: keras.Model, layers: list[keras.Layer]) -> None:
         metrics = {key: model._compile_config.config.get(key) for key in ("metrics", "weighted_metrics")}

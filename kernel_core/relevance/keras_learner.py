@@ -21,6 +21,7 @@ from .outcome import Outcome
 from .rows import Data
 
 _LOCATION_LOSSES = ("mse", "mae", "meansquarederror", "meanabsoluteerror", "huber", "logcosh")
+_WRITERS = (keras.callbacks.ModelCheckpoint, keras.callbacks.CSVLogger, keras.callbacks.BackupAndRestore)
 _CACHED_STARTS = 5
 _SMALL_DATA = 2**24
 
@@ -73,7 +74,8 @@ class KerasLearner(Learner):
         loss = keras.tree.flatten(model.loss)[0]
         self._loss = _loss_name(loss)
         self._logits = _takes_logits(loss) or "hinge" in self._loss
-        last = model.layers[-1] if model.layers else None
+        reshaping = (keras.layers.Flatten, keras.layers.Reshape)
+        last = next((layer for layer in reversed(model.layers) if not isinstance(layer, reshaping)), None)
         for_classes = "crossentropy" in self._loss or "hinge" in self._loss
         if for_classes or (outputs and outputs[0].shape[-1] != 1):
             self.task = "classes"
@@ -108,6 +110,9 @@ class KerasLearner(Learner):
     def check(self, X: Data, outcome: Outcome, fit_params: Mapping[str, Any]) -> None:
         if "validation_data" in fit_params:
             raise InputError("validation_data may hold rows that are tested on. Pass validation_split instead.")
+        for callback in fit_params.get("callbacks") or ():
+            if isinstance(callback, _WRITERS):
+                raise InputError(f"Every refit would overwrite the files of {type(callback).__name__}. Leave it out.")
         for start in range(0, len(X), 1024):
             if np.isnan(self._input(X[start : start + 1024])).any():
                 raise InputError("X has missing cells (NaN), which a Keras model cannot use. Impute or drop them.")
@@ -126,6 +131,11 @@ class KerasLearner(Learner):
             model = self._blueprint.build(0, X[:1].astype(np.float32))
             self._blueprint.compile(model)
             trainer = Trainer(model, X)
+            if not self._blueprint.pretrained and trainer.reads_other_variables():
+                raise InputError(
+                    "The Keras model calls another whose weights cannot be reset, and may have been learnt from these "
+                    "rows. Use that one as a layer, or pass pretrained=True if it was trained on other data."
+                ) from None
         try:
             yield trainer
         finally:

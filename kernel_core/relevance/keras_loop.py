@@ -67,8 +67,12 @@ class Trainer:
         return self.model(x, training=training) if self.model._call_has_training_arg else self.model(x)
 
     @cached_property
-    def _predict(self) -> Callable[[tf.Tensor], tf.Tensor]:
+    def _predict(self) -> Any:
         return tf.function(lambda x: self._forward(x, False), autograph=False).get_concrete_function(self._rows)
+
+    def reads_other_variables(self) -> bool:
+        """Whether the model reaches weights that are not its own, through a closure or a global."""
+        return bool({id(v.handle) for v in self._predict.variables} - {id(v.handle) for v in self._variables})
 
     def predict(self, state: list[np.ndarray], X: np.ndarray) -> np.ndarray:
         """The outputs of the model with these variables."""

@@ -55,6 +55,11 @@ def as_learner(learner: Any, pretrained: bool) -> Learner:
 
         return KerasLearner(learner, make, pretrained)
     if hasattr(learner, "fit") and hasattr(learner, "predict"):
+        if make is None and not pretrained and _carries_weights(learner):
+            raise InputError(
+                "The learner holds a model whose weights would be copied into each fit, and may have been learnt from "
+                "these rows. Pass its class or a function that makes it, or pretrained=True if they come from other data."
+            )
         return EstimatorLearner(learner, pretrained)
     if _is_function(learner, 2):
         return FunctionLearner(learner)
@@ -66,6 +71,18 @@ def as_learner(learner: Any, pretrained: bool) -> Learner:
 
 def _is_keras(learner: Any) -> bool:
     return "keras" in sys.modules and isinstance(learner, sys.modules["keras"].Model)
+
+
+def _carries_weights(learner: Any) -> bool:
+    """Whether a copy would keep a network or a fitted estimator. scikit-learn's clone keeps only parameters."""
+    cloned = hasattr(learner, "get_params")
+    parts = (learner.get_params() if cloned else getattr(learner, "__dict__", {})).values()
+    return any(
+        _is_keras(part)
+        or (hasattr(part, "state_dict") and not isinstance(part, type))
+        or (not cloned and hasattr(part, "n_features_in_"))
+        for part in parts
+    )
 
 
 def _is_function(learner: Any, n_arguments: int) -> bool:
@@ -90,7 +107,11 @@ def as_columns(prediction: Any, outcome: Outcome) -> np.ndarray:
         if np.isin(columns, np.arange(outcome.width)).all():
             return Outcome(columns[:, 0], outcome.classes).matrix
     if columns.shape[1] != outcome.width:
-        wanted = "outputs" if outcome.classes is None else "classes (pass loss='squared' if it is numeric)"
+        wanted = (
+            "outputs (pass loss='cross-entropy' if it holds classes)"
+            if outcome.classes is None
+            else "classes (pass loss='squared' if it is numeric)"
+        )
         raise InputError(f"The learner predicts {columns.shape[1]} values a row, but y has {outcome.width} {wanted}.")
     return columns
 
@@ -181,6 +202,8 @@ class FunctionLearner(Learner):
 
     def predict(self, model: Any, X: Data, outcome: Outcome) -> np.ndarray:
         columns = as_columns(model(X), outcome)
-        if outcome.classes is not None and (np.abs(columns.sum(axis=1) - 1) > 0.01).any():
+        if outcome.classes is not None and (
+            np.abs(columns.sum(axis=1) - 1).max() > 0.01 or np.median(columns.max(axis=1)) > 1.5
+        ):
             raise InputError("For classes, predict must return probabilities that sum to 1. Apply a softmax to logits.")
         return columns

@@ -42,7 +42,8 @@ _ALIASES = {"mse": "squared", "mae": "absolute", "log-loss": "cross-entropy", "0
 
 
 def _canonical(loss: str) -> str:
-    name = loss.lower().replace("_", "-").removesuffix("-error")
+    name = loss.lower().replace("_", "-").removesuffix("-error").removeprefix("mean-")
+    name = "cross-entropy" if name.endswith("crossentropy") else name
     name = _ALIASES.get(name, name)
     if name != "auto" and name not in _NAMED:
         raise InputError(f"loss must be 'auto', one of {list(_NAMED)}, a Keras loss or a function; got {loss!r}.")

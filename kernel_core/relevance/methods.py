@@ -49,6 +49,7 @@ def check_ratio(ratio: float | str, names: tuple[str, ...]) -> float | str:
 
 def check_settings(method: str, n_splits: int, combine: str, ratio: float | str, perturbation: float | str) -> Settings:
     """Check the arguments, and settle what "auto" means."""
+    method, ratio = str(method).lower().replace("_", "-"), "log-ratio" if ratio == "log_ratio" else ratio
     one_of("method", method, list(NULLS))
     check_ratio(ratio, ("auto", "log-ratio", "adaptive"))
     if not (0 <= float(perturbation) < np.inf if isinstance(perturbation, Real) else perturbation == "adaptive"):
@@ -91,6 +92,8 @@ def judge(
     loss_with, loss_without = problem.loss(outcome, full.prediction), problem.loss(outcome, without)
     if method == "pcm":
         pvalue = pcm_pvalue(problem, mask, split.inference, full, without, rng)
+    elif np.abs(full.prediction - without).max() <= 1e-11 * np.abs(without).max():
+        pvalue = 1.0  # The two models differ by rounding error alone.
     elif method == "one-split":
         pvalue = one_split_pvalue(loss_with, loss_without, units, perturbation or 0.0, rng)
     else:

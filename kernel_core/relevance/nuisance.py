@@ -24,6 +24,7 @@ _NEARBY = 30
 _SURFACE_COLUMNS = (3, 5, 10)
 _SURFACE_SCORE = 3.0
 _MAX_CENTRES = 300
+_MAX_LEVELS = 1000
 _NOTHING = 1e-6
 
 
@@ -77,12 +78,14 @@ class TrendSearch:
         self._pairs: set[tuple[int, ...]] = set()
         self._base_knots = round(len(context) ** 0.25)
 
-    def remove(self, targets: np.ndarray, thorough: bool) -> None:
-        """Add terms until no standardized target shows a trend.
+    def remove(self, targets: np.ndarray, thorough: bool) -> list[int]:
+        """Add terms until no standardized target shows a trend, and return the columns that showed one.
 
         A trend too faint to see in either residual can still bias their product. So ``thorough`` goes on, wherever
         the first target showed any, to finer terms than its noise would justify.
         """
+        if self._scan is None:
+            self._levels(targets)
         curved = self._basis.residual(targets[:, 0])
         found: dict[int, np.ndarray] = {}
         for _ in range(_ROUNDS):
@@ -104,6 +107,22 @@ class TrendSearch:
             curved = self._basis.residual(curved)
         if curved.std() > _NOTHING:
             self._surface(curved / curved.std(), list(found), targets[:, 0], _SURFACE_SCORE + (not thorough))
+
+        return [j for j in found if j < self._n_context]
+
+    def _levels(self, targets: np.ndarray) -> None:
+        """Add the indicators of any column of codes, such as a site's number, whose levels differ in a target."""
+        n_rows = len(targets)
+        counts = 1 + (np.diff(np.take_along_axis(self._columns.T, self._order, axis=1)) > 0).sum(axis=1)
+        coded = np.flatnonzero((counts > 8) & (counts <= min(0.6 * n_rows, _MAX_LEVELS)))
+        for j in coded[coded < self._n_context]:
+            codes = np.unique(self._columns[:, j], return_inverse=True)[1]
+            for residual in self._basis.residual(targets).T:
+                between = (np.bincount(codes, residual) ** 2 / np.bincount(codes)).sum()
+                ratio = between / max(residual @ residual - between, _NOTHING) * (n_rows - counts[j]) / (counts[j] - 1)
+                if special.fdtrc(counts[j] - 1, n_rows - counts[j], ratio) < _FALSE_PICKS / 4 / len(coded):
+                    self._basis.add(codes[:, None] == np.arange(1, counts[j]))
+                    break
 
     def _varying(self, values: np.ndarray) -> list[int]:
         """The few columns along which the mean of some centred values changes most surely."""

@@ -86,9 +86,9 @@ class Problem:
             prediction = self.learner.predict(model, X, self.outcome)
         if len(prediction) != len(X):
             raise InputError(f"The learner gave {len(prediction)} predictions for {len(X)} rows.")
-        if not np.isfinite(prediction).all():
+        if not np.isfinite(prediction).all() or np.median(np.abs(prediction)) > 1e4 * np.abs(self.outcome.y).max():
             raise InputError(
-                "The learner predicts NaN or infinity: its fit diverged, or X has missing cells that it cannot use. "
+                "The learner predicts NaN or huge values: its fit diverged, or X has missing cells that it cannot use. "
                 "Lower its learning rate, scale X, or impute the cells."
             )
         return prediction

@@ -13,7 +13,7 @@ from ..errors import InputError
 Data: TypeAlias = Any
 """An array with one row per observation and any further axes, or a DataFrame."""
 
-_MAX_LEVELS = 100
+_MAX_LEVELS = 1000
 
 
 def check_data(X: Any) -> Data:
@@ -110,5 +110,6 @@ def _encode_column(column: pd.Series) -> np.ndarray:
         return np.column_stack([numbers, missing]) if missing.any() else numbers[:, None]
     codes, _ = pd.factorize(column, use_na_sentinel=False)
     counts = np.bincount(codes)
-    commonest = np.argsort(-counts, kind="stable")[: np.clip((counts > 1).sum(), 1, _MAX_LEVELS)]
+    kept = len(counts) if len(counts) <= 0.6 * len(codes) else (counts > 1).sum()
+    commonest = np.argsort(-counts, kind="stable")[: np.clip(kept, 1, _MAX_LEVELS)]
     return (codes[:, None] == commonest).astype(float)

@@ -62,6 +62,7 @@ def test_ways_to_name_pixels():
         (FRAME, {}, "empty"),
         (FRAME, "a", "must be a dict"),
         (X, {"g": [4]}, "out of bounds"),
+        (X, {"g": [0, 0, 1, 0]}, "not booleans"),
         (X, {"g": ["a"]}, "only a DataFrame"),
         (IMAGES, {"g": np.zeros((6, 8), bool)}, "empty"),
         (IMAGES, {"g": np.ones((8, 6), bool)}, r"shape \(8, 6\)"),
@@ -286,6 +287,35 @@ def test_groups_and_duplicates_stay_on_one_side():
     fitted, predicted = ids(spy.fitted[0]), ids(spy.predicted[0])
     assert not fitted & predicted
     assert not set(groups[np.isin(copies, list(fitted))]) & set(groups[np.isin(copies, list(predicted))])
+
+
+def test_copies_of_survey_answers_stay_on_one_side():
+    answers = np.tile(np.random.default_rng(0).integers(1, 6, (200, 5)), (3, 1))
+    spy = Spy()
+    run(spy, answers, np.tile(y > 0, 3), [0], method="one-split", loss="squared")
+    assert not set(map(tuple, spy.fitted[0])) & set(map(tuple, spy.predicted[0]))
+
+
+def test_a_wrapper_around_a_fitted_model_is_refused():
+    class Wrapper:
+        def __init__(self):
+            self.model = Ridge()
+
+        def fit(self, X, y):
+            self.model.fit(X, y)
+
+        def predict(self, X):
+            return self.model.predict(X)
+
+    assert finds_only_the_used(run(wrapper := Wrapper(), X, y))
+    wrapper.fit(X, y)
+    with pytest.raises(kc.InputError, match="pretrained=True"):
+        run(wrapper, X, y)
+
+
+def test_a_fit_that_diverges_to_finite_values_is_refused():
+    with pytest.raises(kc.InputError, match="diverged"):
+        run(lambda X, y: lambda X: 1e12 * X[:, 0], X, y)
 
 
 def test_copying_every_row_adds_no_evidence():

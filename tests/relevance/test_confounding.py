@@ -1,0 +1,47 @@
+"""True nulls in which the feature and y share something that a plain learner and a linear fit both miss."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.compose import make_column_transformer
+from sklearn.linear_model import Ridge
+from sklearn.pipeline import make_pipeline
+from sklearn.tree import DecisionTreeClassifier
+
+import kernel_core as kc
+
+
+def coded_sites(rng, effect):
+    site = rng.integers(60, size=600)
+    shared, own = rng.normal(size=60)[site], rng.normal(size=600)
+    return Ridge(), np.c_[shared + own, site], shared + effect * own + rng.normal(size=600)
+
+
+def named_sites(rng, effect):
+    site = rng.integers(200, size=1000)
+    shared, own = rng.normal(size=200)[site], rng.normal(size=1000)
+    X = pd.DataFrame({"feature": shared + own, "site": [f"site {number}" for number in site]})
+    learner = make_pipeline(make_column_transformer(("passthrough", ["feature"])), Ridge())
+    return learner, X, shared + effect * own + rng.normal(size=1000)
+
+
+def flag(rng, effect):
+    others, own = rng.normal(size=(600, 4)), rng.normal(size=600)
+    both = (others[:, 0] > 0) & (others[:, 1] > 0)
+    return Ridge(), np.c_[both + 0.15 * own, others], 2 * both + 0.5 * (effect * own + rng.normal(size=600))
+
+
+def tripled_survey(rng, effect):
+    X = rng.integers(1, 6, size=(200, 5))
+    y = effect * 4 * (X[:, 0] - 3) + rng.normal(size=200) > 0
+    return DecisionTreeClassifier(), np.tile(X, (3, 1)), np.tile(y, 3)
+
+
+@pytest.mark.parametrize("source", [coded_sites, named_sites, flag, tripled_survey])
+def test_the_null_is_kept_and_an_effect_is_found(source):
+    def rejected(seed, effect):
+        data = source(np.random.default_rng(seed), effect)
+        return kc.relevance_test(*data, {"first": [0]}, n_splits=2, rng=seed, progress=False).pvalues["first"] <= 0.05
+
+    assert sum(rejected(seed, 0.0) for seed in range(20)) <= 3
+    assert all(rejected(seed, 0.5) for seed in range(3))
