@@ -19,10 +19,11 @@ from .conditional import ConditionalSampler
 from .nuisance import summarized
 from .outcome import Outcome
 from .problem import Fit, Problem
-from .rows import put, take
+from .rows import Data, encode, put, take
 
 _DRAWS = 6
 _FEW_ROWS = 30
+_ALIKE = 0.01
 
 
 def pcm_pvalue(
@@ -33,6 +34,13 @@ def pcm_pvalue(
     # Of two classes' probabilities, one says everything.
     kept = slice(1, None) if outcome.classes is not None and outcome.width == 2 else slice(None)
     y, f, g = outcome.matrix[:, kept], full.prediction[:, kept], without[:, kept]
+    units = np.unique(problem.splitter.units[rows], return_inverse=True)[1]
+    counts, first = np.ones(len(rows)), np.unique(units, return_index=True)[1]
+    if _FEW_ROWS <= len(first) < len(rows) and _alike(take(problem.X, rows), first[units]):
+        # The search for trends would take the agreement of such rows for a trend, and explain S away.
+        counts = np.bincount(units).astype(float)
+        y = np.column_stack([np.bincount(units, column) / counts for column in y.T])
+        rows, f, g, units = rows[first], f[first], g[first], units[first]
     relevant = np.hstack([leading_components(part - part.mean(axis=0), 3) for part in (f, y)])
     sampler = ConditionalSampler(take(problem.X, rows), mask, relevant)
     if sampler.determined:
@@ -56,11 +64,23 @@ def pcm_pvalue(
     # Rounding error is no direction: S may be an exact function of Z, or f may ignore it.
     weights[:, weights.std(axis=0) <= 1e-5 * f.std(axis=0) + 1e-12 * np.abs(f).max(axis=0)] = 0
     weights = sampler.others.without_diffuse_trend(weights, basis)
-    return _covariance_pvalue(weights, y, basis, problem.splitter.units[rows], outcome)
+    return _covariance_pvalue(weights, y, basis, units, counts, outcome)
 
 
-def _covariance_pvalue(weights: np.ndarray, y: np.ndarray, basis: Basis, units: np.ndarray, outcome: Outcome) -> float:
-    """The one-sided p-value of Σ weights · residual of y, with a variance that allows unequal noise and groups."""
+def _alike(X: Data, leaders: np.ndarray) -> bool:
+    """Whether every feature is all but constant within units, as in copies, or repeated outcomes of one patient."""
+    matrix = encode(X)[0]
+    sample = standardized(matrix[:, :: -(-matrix.shape[1] // 1024)])
+    return bool(((sample - sample[leaders]) ** 2).mean(axis=0).max() < _ALIKE)
+
+
+def _covariance_pvalue(
+    weights: np.ndarray, y: np.ndarray, basis: Basis, units: np.ndarray, counts: np.ndarray, outcome: Outcome
+) -> float:
+    """The one-sided p-value of Σ weights · residual of y, with a variance that allows unequal noise and groups.
+
+    Each row of y is the mean of ``counts`` outcomes.
+    """
     residual = basis.residual(y)
     noise = (residual**2).sum(axis=0) / (len(y) - basis.vectors.shape[1])
     # Where Z determines y there is nothing left to explain, and only rounding error to correlate with.
@@ -72,7 +92,6 @@ def _covariance_pvalue(weights: np.ndarray, y: np.ndarray, basis: Basis, units: 
         weights = weights / (spread * np.maximum(spread, weights.std(axis=0)))
     if not weights.any():
         return 1.0
-    units = np.unique(units, return_inverse=True)[1]
     totals = np.bincount(units, (weights * _unshrunk(residual, basis, units)).sum(axis=1))
 
     # The sum of squares is too small when the rare large terms happen to be absent: a rare class, or a direction
@@ -84,7 +103,7 @@ def _covariance_pvalue(weights: np.ndarray, y: np.ndarray, basis: Basis, units: 
     else:
         chance = (y - residual).clip(0, 1)
         chance /= chance.sum(axis=1, keepdims=True).clip(min=1)
-        floor = (chance * weights**2).sum() - ((chance * weights).sum(axis=1) ** 2).sum()
+        floor = (((chance * weights**2).sum(axis=1) - (chance * weights).sum(axis=1) ** 2) / counts).sum()
     statistic = (weights * residual).sum() / np.sqrt(max((totals**2).sum(), floor))
     degrees = min(len(totals) - 1, len(y) - basis.vectors.shape[1])
     return float(special.stdtr(degrees, -statistic))

@@ -45,3 +45,13 @@ def test_the_null_is_kept_and_an_effect_is_found(source):
 
     assert sum(rejected(seed, 0.0) for seed in range(20)) <= 3
     assert all(rejected(seed, 0.5) for seed in range(3))
+
+
+@pytest.mark.parametrize("jitter", [0.0, 0.02])
+def test_repeated_outcomes_of_each_patient_keep_their_power(jitter):
+    rng, patient = np.random.default_rng(0), np.repeat(np.arange(150), 4)
+    traits = rng.normal(size=(150, 5))
+    X = traits[patient] + jitter * rng.normal(size=(600, 5))
+    y = (traits[:, 0] + rng.normal(size=150))[patient] + 0.5 * rng.normal(size=600)
+    pvalues = kc.relevance_test(Ridge(), X, y, {"used": [0], "idle": [1]}, groups=patient, rng=0).pvalues
+    assert pvalues["used"] < 0.01 and pvalues["idle"] > 0.05
