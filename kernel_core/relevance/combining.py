@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 from scipy import stats
 
 from ..errors import InputError
+from .spelling import usual_spelling
 
 
 def _hommel(p: np.ndarray) -> float:
@@ -35,14 +36,17 @@ RULES: dict[str, Callable[[np.ndarray], float]] = {
     "harmonic": _harmonic,
     "geometric": lambda p: np.e * np.exp(np.log(p).mean()),
 }
+_ALIASES = {
+    "q1": "first-quantile",
+    "quantile": "first-quantile",
+    "gmean": "geometric",
+    "hmean": "harmonic",
+}
 
 
 def check_rule(rule: str) -> str:
     """The name of a combining rule, in its usual spelling."""
-    name = str(rule).lower().replace("_", "-").replace(" ", "-")
-    name = {"q1": "first-quantile", "quantile": "first-quantile", "gmean": "geometric", "hmean": "harmonic"}.get(
-        name, name
-    )
+    name: str = usual_spelling(str(rule), RULES, _ALIASES)
     if name not in RULES:
         raise InputError(f"combine must be one of {list(RULES)}; got {rule!r}.")
     return name

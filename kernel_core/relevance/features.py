@@ -109,8 +109,12 @@ def _index(name: str, selection: Any, X: Data) -> Any:
             f"The mask of {name!r} has shape {items.shape}, but each row of X has shape {shape}. "
             "A mask must match a row, or its leading axes."
         )
-    if items.ndim > 1 or (items.dtype.kind in "iuf" and len(items) > 2 and np.isin(items, (0, 1)).all()):
-        raise InputError(f"The mask of {name!r} holds {items.dtype}, not booleans. Pass mask > 0.")
+    # Column numbers do not repeat, so zeros and ones that do are meant as a mask.
+    if items.ndim > 1 or (items.dtype.kind in "iuf" and np.isin(items, (0, 1)).all() and len(set(items)) < len(items)):
+        raise InputError(
+            f"The mask of {name!r} holds {items.dtype}, not booleans. Pass np.asarray(mask) > 0, "
+            "or list each column number once."
+        )
     if isinstance(X, pd.DataFrame):
         return _positions(name, items.tolist(), X.columns)
     if items.dtype.kind not in "iu":

@@ -6,6 +6,7 @@ import copy
 import random
 import threading
 import warnings
+import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -17,6 +18,8 @@ from keras.src.random import seed_generator
 from ..errors import InputError
 
 _building = threading.Lock()
+_known_weights: weakref.WeakValueDictionary[int, keras.Variable] = weakref.WeakValueDictionary()
+"""The weights of every original and copy that is alive, by id. A fresh copy has none of them."""
 
 
 @contextmanager
@@ -77,10 +80,13 @@ class Blueprint:
                 "The model's frozen layers were given fresh random weights, because theirs may have been learnt from "
                 "these rows. Pass pretrained=True to keep them, if they were learnt from other data.",
             )
+        _known_weights.update({id(weight): weight for weight in model.weights})
         try:
             self._read_config(model, layers)
-            rebuilt = self._construct(0)
-        except (TypeError, ValueError, NotImplementedError) as error:
+            self._construct(0)
+        except (InputError, TypeError, ValueError, NotImplementedError) as error:
+            if make is None and isinstance(error, InputError):
+                raise
             if make is None:
                 raise InputError(
                     "The Keras model cannot be rebuilt from its config. Give its custom parts a get_config method, "
@@ -88,9 +94,6 @@ class Blueprint:
                 ) from error
             self._make = make
             self._check_that_make_is_fresh()
-        else:
-            if {id(weight) for weight in rebuilt.weights} & {id(weight) for weight in model.weights}:
-                raise InputError("The Keras model uses layers made outside its class. Make them in its __init__.")
 
     def _read_config(self, model: keras.Model, layers: list[keras.Layer]) -> None:
         metrics = {key: model._compile_config.config.get(key) for key in ("metrics", "weighted_metrics")}
@@ -120,7 +123,7 @@ class Blueprint:
     def _check_that_make_is_fresh(self) -> None:
         first, second = self._construct(1), self._construct(2)
         pairs = list(zip(first.weights, second.weights, strict=True))
-        if first is second or any(one is other and one.trainable for one, other in pairs):
+        if first is second:
             raise InputError("The function returns the same model or layers each time. Make new ones inside it.")
         if not self.pretrained and any(a.ndim > 1 and np.ptp(a.numpy()) > 0 and np.array_equal(a, b) for a, b in pairs):
             raise InputError(
@@ -137,7 +140,20 @@ class Blueprint:
                 model = self._make()
             if sample is not None and not all(layer.built for layer in _layers(model)):
                 model(sample)
+            self._check_unshared(model)
         return model
+
+    def _check_unshared(self, model: keras.Model) -> None:
+        """Refuse a copy with weights that are not its own, which would leak into its fits and be changed by them."""
+        for layer in _layers(model):
+            fixed = isinstance(layer, keras.layers.Normalization) or (self.pretrained and not layer.trainable)
+            if not fixed and any(id(weight) in _known_weights for weight in _own_weights(layer)):
+                raise InputError(
+                    f"Every copy of the Keras model has the same model or layer inside it, {layer.name!r}, whose "
+                    "weights may have been learnt from these rows. It was made outside its class or function: make it "
+                    "inside. If the weights were learnt from other data, freeze it and pass pretrained=True."
+                )
+        _known_weights.update({id(weight): weight for weight in model.weights})
 
     def build(self, seed: int, sample: np.ndarray) -> keras.Model:
         """A copy with fresh weights, built for rows like ``sample``."""

@@ -16,12 +16,12 @@ from scipy.special import expit, softmax
 from ..errors import InputError
 from .keras_blueprint import Blueprint
 from .keras_loop import Trainer, has_fast_options
-from .learners import Learner, as_columns
+from .learners import Learner, as_columns, check_keywords
 from .outcome import Outcome
 from .rows import Data
 
 _LOCATION_LOSSES = ("mse", "mae", "meansquarederror", "meanabsoluteerror", "huber", "logcosh")
-_WRITERS = (keras.callbacks.ModelCheckpoint, keras.callbacks.CSVLogger, keras.callbacks.BackupAndRestore)
+_FILE_WRITERS = (keras.callbacks.ModelCheckpoint, keras.callbacks.CSVLogger, keras.callbacks.BackupAndRestore)
 _CACHED_STARTS = 5
 _SMALL_DATA = 2**24
 
@@ -33,6 +33,15 @@ def _loss_name(loss: Any) -> str:
 
 def _takes_logits(loss: Any) -> bool:
     return isinstance(loss, keras.losses.Loss) and bool(loss.get_config().get("from_logits"))
+
+
+def _output_layer(model: keras.Model) -> keras.Layer | None:
+    """The last layer that changes any value."""
+    for layer in reversed(model.layers):
+        linear = isinstance(layer, keras.layers.Activation) and layer.activation is keras.activations.linear
+        if not linear and not isinstance(layer, keras.layers.Flatten | keras.layers.Reshape | keras.layers.Identity):
+            return _output_layer(layer) if isinstance(layer, keras.Sequential) else layer
+    return None
 
 
 @dataclass
@@ -74,10 +83,9 @@ class KerasLearner(Learner):
         loss = keras.tree.flatten(model.loss)[0]
         self._loss = _loss_name(loss)
         self._logits = _takes_logits(loss) or "hinge" in self._loss
-        reshaping = (keras.layers.Flatten, keras.layers.Reshape)
-        last = next((layer for layer in reversed(model.layers) if not isinstance(layer, reshaping)), None)
+        last = _output_layer(model)
         for_classes = "crossentropy" in self._loss or "hinge" in self._loss
-        if for_classes or (outputs and outputs[0].shape[-1] != 1):
+        if for_classes or (outputs and len(outputs[0].shape) > 1 and outputs[0].shape[-1] != 1):
             self.task = "classes"
         elif self._loss in _LOCATION_LOSSES or outputs:
             self.task = "values"
@@ -110,9 +118,13 @@ class KerasLearner(Learner):
     def check(self, X: Data, outcome: Outcome, fit_params: Mapping[str, Any]) -> None:
         if "validation_data" in fit_params:
             raise InputError("validation_data may hold rows that are tested on. Pass validation_split instead.")
+        check_keywords(keras.Model.fit, fit_params, "Model.fit")
         for callback in fit_params.get("callbacks") or ():
-            if isinstance(callback, _WRITERS):
-                raise InputError(f"Every refit would overwrite the files of {type(callback).__name__}. Leave it out.")
+            if isinstance(callback, _FILE_WRITERS):
+                raise InputError(
+                    f"Every refit would overwrite the files of the {type(callback).__name__} callback. Leave it out "
+                    "of fit_params. EarlyStopping(restore_best_weights=True) keeps the best epoch without a file."
+                )
         for start in range(0, len(X), 1024):
             if np.isnan(self._input(X[start : start + 1024])).any():
                 raise InputError("X has missing cells (NaN), which a Keras model cannot use. Impute or drop them.")
@@ -131,11 +143,7 @@ class KerasLearner(Learner):
             model = self._blueprint.build(0, X[:1].astype(np.float32))
             self._blueprint.compile(model)
             trainer = Trainer(model, X)
-            if not self._blueprint.pretrained and trainer.reads_other_variables():
-                raise InputError(
-                    "The Keras model calls another whose weights cannot be reset, and may have been learnt from these "
-                    "rows. Use that one as a layer, or pass pretrained=True if it was trained on other data."
-                ) from None
+            trainer.check_self_contained(self._blueprint.pretrained)
         try:
             yield trainer
         finally:

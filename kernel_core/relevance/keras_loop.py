@@ -67,12 +67,29 @@ class Trainer:
         return self.model(x, training=training) if self.model._call_has_training_arg else self.model(x)
 
     @cached_property
-    def _predict(self) -> Any:
+    def _predict(self) -> tf.types.experimental.ConcreteFunction:
         return tf.function(lambda x: self._forward(x, False), autograph=False).get_concrete_function(self._rows)
 
-    def reads_other_variables(self) -> bool:
-        """Whether the model reaches weights that are not its own, through a closure or a global."""
-        return bool({id(v.handle) for v in self._predict.variables} - {id(v.handle) for v in self._variables})
+    def check_self_contained(self, pretrained: bool) -> None:
+        """Refuse a model that reaches variables outside itself, as through a closure: no refit can reset those."""
+        own = {id(variable.value) for variable in (*self.model.variables, *self.model.metrics_variables)}
+        outside = [variable for variable in self._predict.variables if id(variable) not in own]
+        if not outside:
+            return
+        if not pretrained:
+            raise InputError(
+                f"The Keras model uses weights that are not its own, such as {outside[0].name!r}, through a Lambda "
+                "layer or a global. They cannot be reset, and may have been learnt from these rows. Add their layers "
+                "to the model itself, or pass pretrained=True if they were learnt from other data."
+            )
+        graph = tf.function(lambda x: self._forward(x, True), autograph=False).get_concrete_function(self._rows).graph
+        handles = {id(variable.handle) for variable in graph.variables if id(variable) not in own}
+        uses = [op.type for handle, inner in graph.captures if id(handle) in handles for op in inner.consumers()]
+        if any(use.startswith("Assign") for use in uses):
+            raise InputError(
+                "Training the Keras model would change layers outside it, such as batch norm or dropout reached "
+                "through a Lambda layer. Call them with training=False, or add them to the model itself."
+            )
 
     def predict(self, state: list[np.ndarray], X: np.ndarray) -> np.ndarray:
         """The outputs of the model with these variables."""

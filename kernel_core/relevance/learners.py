@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import difflib
 import inspect
 import sys
 from abc import ABC, abstractmethod
@@ -15,8 +16,9 @@ from sklearn.base import BaseEstimator, clone, is_classifier, is_regressor
 from sklearn.frozen import FrozenEstimator
 
 from ..errors import InputError
+from .leaks import check_untrained
 from .outcome import Outcome, Task
-from .rows import Data
+from .rows import Data, take
 
 
 class Learner(ABC):
@@ -55,12 +57,7 @@ def as_learner(learner: Any, pretrained: bool) -> Learner:
 
         return KerasLearner(learner, make, pretrained)
     if hasattr(learner, "fit") and hasattr(learner, "predict"):
-        if make is None and not pretrained and _carries_weights(learner):
-            raise InputError(
-                "The learner holds a model whose weights would be copied into each fit, and may have been learnt from "
-                "these rows. Pass its class or a function that makes it, or pretrained=True if they come from other data."
-            )
-        return EstimatorLearner(learner, pretrained)
+        return EstimatorLearner(learner, make, pretrained)
     if _is_function(learner, 2):
         return FunctionLearner(learner)
     raise InputError(
@@ -71,18 +68,6 @@ def as_learner(learner: Any, pretrained: bool) -> Learner:
 
 def _is_keras(learner: Any) -> bool:
     return "keras" in sys.modules and isinstance(learner, sys.modules["keras"].Model)
-
-
-def _carries_weights(learner: Any) -> bool:
-    """Whether a copy would keep a network or a fitted estimator. scikit-learn's clone keeps only parameters."""
-    cloned = hasattr(learner, "get_params")
-    parts = (learner.get_params() if cloned else getattr(learner, "__dict__", {})).values()
-    return any(
-        _is_keras(part)
-        or (hasattr(part, "state_dict") and not isinstance(part, type))
-        or (not cloned and hasattr(part, "n_features_in_"))
-        for part in parts
-    )
 
 
 def _is_function(learner: Any, n_arguments: int) -> bool:
@@ -97,6 +82,18 @@ def _is_function(learner: Any, n_arguments: int) -> bool:
     return True
 
 
+def check_keywords(fit: Callable[..., Any], fit_params: Mapping[str, Any], name: str) -> None:
+    """Refuse keys of ``fit_params`` that the function does not take."""
+    if not fit_params:
+        return
+    parameters = inspect.signature(fit).parameters
+    unknown = [key for key in fit_params if key not in parameters]
+    if unknown and all(parameter.kind is not parameter.VAR_KEYWORD for parameter in parameters.values()):
+        close = difflib.get_close_matches(str(unknown[0]), parameters, n=1)
+        hint = f"Did you mean {close[0]!r}?" if close else "Remove it, or set it on the learner itself."
+        raise InputError(f"fit_params has {unknown[0]!r}, which {name} does not take. {hint}")
+
+
 def as_columns(prediction: Any, outcome: Outcome) -> np.ndarray:
     """A prediction with one column per output or class. One column for two classes is the second's probability."""
     columns = np.asarray(prediction, dtype=float)
@@ -108,9 +105,9 @@ def as_columns(prediction: Any, outcome: Outcome) -> np.ndarray:
             return Outcome(columns[:, 0], outcome.classes).matrix
     if columns.shape[1] != outcome.width:
         wanted = (
-            "outputs (pass loss='cross-entropy' if it holds classes)"
+            "outputs. Predict one value for each, or pass loss='cross-entropy' if y holds classes"
             if outcome.classes is None
-            else "classes (pass loss='squared' if it is numeric)"
+            else "classes. Predict a probability for each, or pass loss='squared' if y is numeric"
         )
         raise InputError(f"The learner predicts {columns.shape[1]} values a row, but y has {outcome.width} {wanted}.")
     return columns
@@ -119,7 +116,8 @@ def as_columns(prediction: Any, outcome: Outcome) -> np.ndarray:
 class EstimatorLearner(Learner):
     """A scikit-learn estimator or pipeline. Images reach a bare estimator flattened."""
 
-    def __init__(self, estimator: Any, pretrained: bool) -> None:
+    def __init__(self, estimator: Any, make: Callable[[], Any] | None, pretrained: bool) -> None:
+        self._make, self._pretrained = make, pretrained
         self._estimator = clone(estimator, safe=False)
         self._config = sklearn.get_config()  # It is local to a thread, and fits run in others.
         parameters = self._estimator.get_params() if hasattr(estimator, "get_params") else {}
@@ -143,6 +141,11 @@ class EstimatorLearner(Learner):
         self._flatten = name != "FunctionTransformer" and (
             first is None or type(first).__module__.startswith("sklearn")
         )
+
+    def check(self, X: Data, outcome: Outcome, fit_params: Mapping[str, Any]) -> None:
+        check_keywords(self._estimator.fit, fit_params, f"{type(self._estimator).__name__}.fit")
+        if not self._pretrained:
+            check_untrained(self._estimator, self._make, take(X, np.linspace(0, len(X) - 1, 20).astype(int)))
 
     def _input(self, X: Data) -> Data:
         return X.reshape(len(X), -1) if self._flatten and X.ndim > 2 else X
@@ -191,6 +194,9 @@ class FunctionLearner(Learner):
         self._function = function
         self._takes_seed = "seed" in inspect.signature(function).parameters
 
+    def check(self, X: Data, outcome: Outcome, fit_params: Mapping[str, Any]) -> None:
+        check_keywords(self._function, fit_params, "the fit function")
+
     def fit(self, X: Data, outcome: Outcome, seed: int, fit_params: dict[str, Any]) -> Any:
         model = self._function(X, outcome.plain, **({"seed": seed} if self._takes_seed else {}) | fit_params)
         predict = getattr(model, "predict", model)
@@ -202,8 +208,12 @@ class FunctionLearner(Learner):
 
     def predict(self, model: Any, X: Data, outcome: Outcome) -> np.ndarray:
         columns = as_columns(model(X), outcome)
-        if outcome.classes is not None and (
-            np.abs(columns.sum(axis=1) - 1).max() > 0.01 or np.median(columns.max(axis=1)) > 1.5
-        ):
+        if outcome.classes is not None and (np.abs(columns.sum(axis=1) - 1) > 0.01).any():
             raise InputError("For classes, predict must return probabilities that sum to 1. Apply a softmax to logits.")
+        # Least squares on two classes strays a little outside [0, 1]; logits stray far and often.
+        if outcome.classes is not None and (np.abs(columns - 0.5) > 0.75).mean() > 0.25:
+            raise InputError(
+                "For classes, predict must return probabilities, but many of its values are far outside 0 to 1. "
+                "Apply a sigmoid to logits, or clip the predictions of a regression."
+            )
         return columns

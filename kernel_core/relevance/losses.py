@@ -10,6 +10,7 @@ import numpy as np
 
 from ..errors import InputError
 from .outcome import Outcome, Task
+from .spelling import usual_spelling
 
 _SMALLEST_PROBABILITY = 1e-7
 
@@ -38,15 +39,22 @@ _NAMED: dict[str, tuple[Callable[[Outcome, np.ndarray], np.ndarray], Task]] = {
     "cross-entropy": (_cross_entropy, "classes"),
     "zero-one": (_zero_one, "classes"),
 }
-_ALIASES = {"mse": "squared", "mae": "absolute", "log-loss": "cross-entropy", "0-1": "zero-one"}
+_ALIASES = {
+    **dict.fromkeys(["mse", "l2", "squared-error", "mean-squared-error"], "squared"),
+    **dict.fromkeys(["mae", "l1", "absolute-error", "mean-absolute-error"], "absolute"),
+    **dict.fromkeys(["log-loss", "cross-entropy-error", "binary-crossentropy"], "cross-entropy"),
+    **dict.fromkeys(["categorical-crossentropy", "sparse-categorical-crossentropy"], "cross-entropy"),
+    **dict.fromkeys(["0-1", "0-1-error", "zero-one-error"], "zero-one"),
+}
 
 
 def _canonical(loss: str) -> str:
-    name = loss.lower().replace("_", "-").removesuffix("-error").removeprefix("mean-")
-    name = "cross-entropy" if name.endswith("crossentropy") else name
-    name = _ALIASES.get(name, name)
+    name: str = usual_spelling(loss, ["auto", *_NAMED], _ALIASES)
     if name != "auto" and name not in _NAMED:
-        raise InputError(f"loss must be 'auto', one of {list(_NAMED)}, a Keras loss or a function; got {loss!r}.")
+        raise InputError(
+            f"loss must be 'auto', one of {list(_NAMED)}, a function, or a Keras loss object such as "
+            f"keras.losses.Huber(); got {loss!r}."
+        )
     return name
 
 

@@ -12,7 +12,8 @@ from ..validation import one_of, whole_number
 from .combining import check_rule
 from .pcm import pcm_pvalue
 from .problem import Fit, Problem, Stream
-from .split_tests import mean_and_stderr, one_split_pvalue, two_split_pvalue
+from .spelling import usual_spelling
+from .split_tests import is_exact, mean_and_stderr, one_split_pvalue, two_split_pvalue
 from .splitting import Split
 
 _EQUAL_RISK = "the best model without the features has as low a risk as the best model with them"
@@ -41,6 +42,7 @@ class Settings:
 
 def check_ratio(ratio: float | str, names: tuple[str, ...]) -> float | str:
     """A share of the rows, or one of these names."""
+    ratio = usual_spelling(ratio, names)
     if not (0 < float(ratio) < 1 if isinstance(ratio, Real) else ratio in names):
         allowed = "".join(f"{name!r}, " for name in names) + ("or " if names else "")
         raise InputError(f"ratio must be {allowed}a share between 0 and 1; got {ratio!r}.")
@@ -49,9 +51,9 @@ def check_ratio(ratio: float | str, names: tuple[str, ...]) -> float | str:
 
 def check_settings(method: str, n_splits: int, combine: str, ratio: float | str, perturbation: float | str) -> Settings:
     """Check the arguments, and settle what "auto" means."""
-    method, ratio = str(method).lower().replace("_", "-"), "log-ratio" if ratio == "log_ratio" else ratio
+    method, perturbation = usual_spelling(method, NULLS), usual_spelling(perturbation, ["adaptive"])
     one_of("method", method, list(NULLS))
-    check_ratio(ratio, ("auto", "log-ratio", "adaptive"))
+    ratio = check_ratio(ratio, ("auto", "log-ratio", "adaptive"))
     if not (0 <= float(perturbation) < np.inf if isinstance(perturbation, Real) else perturbation == "adaptive"):
         raise InputError(f"perturbation must be 'adaptive' or a number of at least 0; got {perturbation!r}.")
     if method == "pcm" and ratio in ("auto", "adaptive"):
@@ -94,6 +96,8 @@ def judge(
         pvalue = pcm_pvalue(problem, mask, split.inference, full, without, rng)
     elif np.abs(full.prediction - without).max() <= 1e-11 * np.abs(without).max():
         pvalue = 1.0  # The two models differ by rounding error alone.
+    elif outcome.classes is None and is_exact(outcome.y, without):
+        pvalue = 1.0
     elif method == "one-split":
         pvalue = one_split_pvalue(loss_with, loss_without, units, perturbation or 0.0, rng)
     else:

@@ -56,10 +56,12 @@ def read_outcome(y: Any, n_rows: int, task: Task | None) -> Outcome:
     if values.ndim == 0 or len(values) != n_rows:
         raise InputError(f"X has {n_rows} rows but y has shape {values.shape}. Give one outcome per row.")
     values = values.reshape(n_rows, -1)
-    missing = np.flatnonzero(pd.isna(values).any(axis=1))
+    blank = np.char.strip(values.astype(str)) == "" if values.dtype.kind in "OSU" else False
+    missing = np.flatnonzero((pd.isna(values) | blank).any(axis=1))
     if len(missing):
         raise InputError(
-            f"y is missing (NaN) in {len(missing)} rows, first in row {missing[0]}. Drop those rows from X and y."
+            f"y is missing (NaN) or blank in {len(missing)} rows, first in row {missing[0]}. "
+            "Drop those rows from X and y."
         )
     if values.dtype == object:
         values = pd.DataFrame(values).infer_objects().to_numpy()
@@ -76,6 +78,13 @@ def read_outcome(y: Any, n_rows: int, task: Task | None) -> Outcome:
             return Outcome(values.astype(float))
         values, task = values.argmax(axis=1), "classes"
     classes, codes = np.unique(values.ravel() if numeric else values.ravel().astype(str), return_inverse=True)
+    if not numeric and task == "values" and len(classes) > _MAX_GUESSED_CLASSES:
+        numbers = pd.to_numeric(classes, errors="coerce").astype(float)
+        if np.isfinite(numbers).all():
+            return Outcome(numbers[codes, None])
+        if np.isfinite(numbers).mean() > 0.5:
+            text = str(classes[~np.isfinite(numbers)][0])
+            raise InputError(f"y holds numbers as text, and {text!r}, which is not one. Correct or drop such rows.")
     if numeric and len(classes) > 2:
         few_codes = values.dtype.kind != "f" and len(classes) <= _MAX_GUESSED_CLASSES
         if task == "values" or (task is None and not (categorical or few_codes)):

@@ -20,6 +20,7 @@ from .outcome import Outcome, read_outcome
 from .result import RelevanceResult
 from .rows import Data, block, check_data, put, take, typical_row
 from .running import Runner, check_cancelled
+from .spelling import usual_spelling
 from .splitting import MIN_ROWS, Split, Splitter, independent_units
 
 
@@ -147,6 +148,7 @@ def prepare(
     rng: Any = None,
 ) -> Problem:
     """Check the arguments that all the tests share."""
+    removal = usual_spelling(removal, ("mask", "permute"))
     one_of("removal", removal, ("mask", "permute"))
     X = check_data(X)
     if len(X) < 2 * MIN_ROWS:

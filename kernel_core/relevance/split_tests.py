@@ -13,6 +13,15 @@ def mean_and_stderr(values: np.ndarray, units: np.ndarray) -> tuple[float, float
     return float(mean), float(np.sqrt((totals**2).sum() * len(totals) / (len(totals) - 1)) / len(values))
 
 
+def is_exact(y: np.ndarray, prediction: np.ndarray) -> bool:
+    """Whether the prediction is y up to rounding, so that no model can do better and only rounding could say so."""
+    with np.errstate(over="ignore"):
+        single = np.array_equal(prediction, prediction.astype(np.float32))
+    share, epsilon = (1e-5, 2.0**-23) if single else (1e-10, 2.0**-52)
+    rounding = share * y.std(axis=0) + 4 * epsilon * np.abs(y).max(axis=0)
+    return bool((np.sqrt(((y - prediction) ** 2).mean(axis=0)) <= rounding).all())
+
+
 def _lower_tail(mean: float, stderr: float, units: np.ndarray) -> float:
     """Φ(mean / stderr); with groups, Student's tail for the effective number of them."""
     if stderr == 0:
