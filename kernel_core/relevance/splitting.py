@@ -83,11 +83,13 @@ def _copies(X: Data, outcome: Outcome) -> np.ndarray:
         same_x = pd.factorize(np.frombuffer(digests, dtype=np.uint64))[0]
     else:
         same_x = pd.factorize(pd.util.hash_pandas_object(as_frame(X), index=False))[0]
-    # Keeping equal rows together is always valid, and costs little while there are many distinct ones.
-    if same_x.max() + 1 >= min(n_rows, max(50, n_rows / 20)):
+    if same_x.max() == n_rows - 1:
         return same_x
     same_y = np.unique(outcome.y, axis=0, return_inverse=True)[1].ravel()
     same_both = pd.factorize(same_x * n_rows + same_y)[0]
+    # Where y repeats too, rows may be copies. Keeping them together is always valid, and affordable among many.
+    if same_both.max() < n_rows - 1 and same_x.max() + 1 >= max(50, n_rows / 20):
+        return same_x
 
     enough = 20.0 * n_rows
     patterns = 1.0
