@@ -167,7 +167,8 @@ class SelectiveResult:
     def summary(self, alpha: float = 0.05) -> str:
         """One sentence: what was tested, and what may be concluded."""
         relation = {"two-sided": "differs from", "greater": "is brighter than", "less": "is darker than"}
-        claim = f"this region of {len(self.pixels):,} pixels {relation[self.alternative]} {self.compared_with}"
+        size = "one pixel" if len(self.pixels) == 1 else f"{len(self.pixels):,} pixels"
+        claim = f"this region of {size} {relation[self.alternative]} {self.compared_with}"
         claim += f" by more than {self.delta:g}" if self.delta else ""
         shown = f"p {'=' if self.converged else '≤'} {self.pvalue:.2g}" if self.pvalue > 1e-300 else "p < 1e-300"
         if self.pvalue <= alpha:
