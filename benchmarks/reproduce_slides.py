@@ -193,8 +193,8 @@ def main() -> None:
                 count(f"perturbation, N = {n_rows}", 40, partial(run_perturbation, n_rows))
         elif part == "variations":
             for key, example in VARIATIONS.items():
-                count(f"{key}, adaptive", 10, partial(run_adaptive, example, 10**6, 0))
-                count(f"{key}, default", 10, partial(run_default, example, 10**6, 0))
+                count(f"{key}, adaptive", 3, partial(run_adaptive, example, 10**6, 0))
+                count(f"{key}, default", 3, partial(run_default, example, 10**6, 0))
     write_report(read(NAME), list(VARIATIONS), list(LUNGS), arguments.out)
 
 

@@ -50,7 +50,8 @@ class ConditionalSampler:
         linear = self.basis.residual(summary)
         self.determined = matrix.shape[1] <= 10 and linear.std() <= 1e-6
         if linear.std() > 1e-6:
-            if len(self.remove_trends(summarized(linear), _fit(summary, linear), thorough=True)) > 1:
+            bent = self.remove_trends(summarized(linear), _fit(summary, linear), thorough=True)
+            if len(bent) > 1:
                 # Smooth terms cannot follow a corner, such as that of z₁ > 0 and z₂ > 0. A tree's leaves can.
                 tree = DecisionTreeRegressor(
                     max_leaf_nodes=min(len(X) // 10 + 2, 16), min_samples_leaf=3, random_state=0

@@ -307,7 +307,8 @@ def test_a_wrapper_around_a_fitted_model_is_refused():
         def predict(self, X):
             return self.model.predict(X)
 
-    assert finds_only_the_used(run(wrapper := Wrapper(), X, y))
+    wrapper = Wrapper()
+    assert finds_only_the_used(run(wrapper, X, y))
     wrapper.fit(X, y)
     with pytest.raises(kc.InputError, match="pretrained=True"):
         run(wrapper, X, y)
