@@ -14,10 +14,11 @@ import traitlets
 from numpy.typing import ArrayLike
 
 import kernel_core as kc
+from kernel_core.network.load import loaded
 from kernel_core.selective.contrasts import Contrast
 from kernel_core.selective.inference import BACKGROUND, THRESHOLD
 from kernel_core.selective.regions import Region
-from kernel_core.studies.methods import check_options, loaded
+from kernel_core.studies.methods import check_options
 from kernel_core.validation import image_array, real_number, root_seed
 
 from ..figures import markup

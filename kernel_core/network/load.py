@@ -54,6 +54,11 @@ def load_network(source: Any) -> Network:
         ) from error
 
 
+def loaded(model: Any) -> Any:
+    """The network for anything that `load_network` takes. A plain function stays as it is."""
+    return model if callable(model) and not hasattr(model, "get_weights") else load_network(model)
+
+
 def _load(source: Any) -> Network:
     if isinstance(source, str | os.PathLike):
         path = Path(source).expanduser()

@@ -14,6 +14,7 @@ from numpy.typing import ArrayLike
 from kernel_core.errors import InputError
 from kernel_core.network import layout, ops
 from kernel_core.network.graph import Array, Kind, Tensor, ancestors
+from kernel_core.network.load import loaded
 from kernel_core.network.model import Network
 from kernel_core.network.passes import is_curved, stand_in
 from kernel_core.network.program import Program
@@ -56,10 +57,7 @@ class Selector:
         """The selector, and the image as its model takes it. A model file or a Keras model is loaded."""
         if not isinstance(region, Region):
             raise InputError(f"region must be Threshold(...), CAM(...) or ReconstructionError(...); got {region!r}.")
-        if not isinstance(model, Network) and (not callable(model) or hasattr(model, "get_weights")):
-            from kernel_core.network.load import load_network
-
-            model = load_network(model)
+        model = loaded(model)
         if isinstance(model, Network):
             array = model.prepare(image)
             channels = array.ndim > 1

@@ -18,9 +18,10 @@ from ..data.folders import ImageFolder, looks_like_image, open_folder
 from ..data.images import decode_image
 from ..errors import Cancelled, InputError, NoRegionError
 from ..multiplicity import holm
+from ..network.load import loaded
 from ..progress import Progress, ProgressOption, reporting
 from ..validation import root_seed
-from .methods import check_options, loaded, options_for
+from .methods import check_options, options_for
 from .spread import spread, stream
 
 _FIELDS = ["statistic", "stderr", "naive_pvalue", "pvalue", "converged"]

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import inspect
-import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -13,6 +12,7 @@ import numpy as np
 import kernel_core as kc
 
 from ..errors import InputError
+from ..network.load import loaded
 from ..selective.inference import naive_test
 from ..validation import one_of
 
@@ -116,12 +116,6 @@ def check_options(test: Callable[..., Any], options: dict[str, Any]) -> None:
         one_of("Each option", option, allowed)
     if isinstance(options.get("covariance"), str):
         one_of("covariance, as text,", options["covariance"], ["estimate"])
-
-
-def loaded(network: Any) -> Any:
-    """Read a model once, not once for each image. A plain function stays as it is."""
-    is_model = isinstance(network, str | os.PathLike) or not callable(network) or hasattr(network, "get_weights")
-    return kc.load_network(network) if is_model else network
 
 
 def options_for(image: np.ndarray, options: dict[str, Any]) -> dict[str, Any]:
