@@ -3,8 +3,8 @@
 python benchmarks/reproduce_slides.py [PART ...] [--pneumonia pneumoniamnist.npz] [--out FOLDER] [--scale 1.0]
 
 It goes on from the runs in results/slides.json (delete that file to start afresh), and writes tables.md and
-figures.html. Table 1 is the parts "default", "small" and "large". --scale multiplies every number of runs;
-the part "report" only writes.
+figures.html. --scale multiplies every number of runs, and the part "report" only writes. Different parts, or the
+two values of --tests, can run side by side.
 """
 
 from __future__ import annotations
@@ -45,12 +45,12 @@ DEFAULT = {"default": ("pcm", None)}
 THEIRS = {"one-split": ("one-split", 1.0), "two-split": ("two-split", None)}
 LUNGS = {"left of image": np.s_[6:21, 4:12], "top corner": np.s_[0:4, 0:6], "right of image": np.s_[6:21, 17:25]}
 
-COMBINED_RUNS = {2000: 20, 6000: 5}
-"""How many of the runs of Table 1 make five splits rather than one."""
+N_ALTERNATIVE = 100
+"""The first runs of a setting test all four groups; later ones only the null group."""
 BASE = NetworkExample(n_rows=6000)
+SIZES = {"N = 2000": NetworkExample(), "N = 6000": BASE}
+STRENGTHS = {"B = 0.2": replace(BASE, scale=0.2), "B = 0.6": replace(BASE, scale=0.6)}
 VARIATIONS = {
-    "B = 0.2": replace(BASE, scale=0.2),
-    "B = 0.6": replace(BASE, scale=0.6),
     "L = 2": replace(BASE, depth=2),
     "L = 4": replace(BASE, depth=4),
     "ϖ = 32": replace(BASE, width=32),
@@ -90,12 +90,12 @@ def _series(pvalues: dict[tuple[str, str], list[float]]) -> dict[str, float]:
     return series
 
 
-def run_default(example: NetworkExample, n_alternative: int, n_combined: int, seed: int) -> dict[str, float]:
+def run_default(example: NetworkExample, n_alternative: int, n_splits: int, seed: int) -> dict[str, float]:
     problem, masks = _problem(example, seed, seed < n_alternative)
-    return _series(split_pvalues(problem, masks, DEFAULT, "root", 5 if seed < n_combined else 1))
+    return _series(split_pvalues(problem, masks, DEFAULT, "root", n_splits))
 
 
-def run_adaptive(example: NetworkExample, n_alternative: int, n_combined: int, seed: int) -> dict[str, float]:
+def run_adaptive(example: NetworkExample, n_alternative: int, n_splits: int, seed: int) -> dict[str, float]:
     """Both split tests as `relevance_test` tunes and runs them, sharing the fits that they have in common."""
     problem, masks = _problem(example, seed, seed < n_alternative)
     reserved = problem.splitter.draw(round(TUNING_SHARE * example.n_rows), problem.rng(Stream.RESERVE))
@@ -110,9 +110,12 @@ def run_adaptive(example: NetworkExample, n_alternative: int, n_combined: int, s
             size, rho, _ = choose(gap, sizes, grid, example.n_rows)
             pvalues[method, name] = [
                 judge(problem, method, rho, mask, split(size, i), i, full(size, i), without(name, size, i)).pvalue
-                for i in range(5 if seed < n_combined else 1)
+                for i in range(n_splits)
             ]
     return _series(pvalues)
+
+
+RUNS = {"adaptive": run_adaptive, "default": run_default}
 
 
 def run_perturbation(n_rows: int, seed: int) -> dict[str, float]:
@@ -157,12 +160,15 @@ def real_images(
 
 
 def main() -> None:
-    parts = ["mnist", "default", "comparison", "small", "large", "xrays", "table3", "variations"]
+    # The settings, their number of runs, and the splits in each run.
+    power_tables = {"table1": (SIZES, 200, 5), "table2": (STRENGTHS, 30, 5), "variations": (VARIATIONS, 20, 1)}
+    parts = ["mnist", "xrays", "comparison", "table3", *power_tables]
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("parts", nargs="*", default=parts, help=f"any of {parts}, or report")
     parser.add_argument("--pneumonia", type=Path, help="MedMNIST's pneumoniamnist.npz; without it, no X-ray table")
     parser.add_argument("--out", type=Path, default=Path("build/slides"))
     parser.add_argument("--scale", type=float, default=1.0)
+    parser.add_argument("--tests", nargs="+", choices=RUNS, default=list(RUNS), help="whose rows of the power tables")
     arguments = parser.parse_args()
 
     def count(key: str, n_runs: int, run: Any) -> None:
@@ -181,20 +187,15 @@ def main() -> None:
         elif part == "comparison":
             write(NAME, "comparison, first data set", {"pvalues": run_comparison(0)})
             count("comparison", 50, run_comparison)
-        elif part == "default":
-            count("N = 2000, default", 200, partial(run_default, NetworkExample(), 100, 200))
-        elif part == "small":
-            count("N = 2000, adaptive", 200, partial(run_adaptive, NetworkExample(), 100, COMBINED_RUNS[2000]))
-        elif part == "large":
-            count("N = 6000, adaptive", 200, partial(run_adaptive, BASE, 100, COMBINED_RUNS[6000]))
-            count("N = 6000, default", 200, partial(run_default, BASE, 100, COMBINED_RUNS[6000]))
+        elif part in power_tables:
+            examples, n_runs, n_splits = power_tables[part]
+            for key, example in examples.items():
+                for tests in arguments.tests:
+                    run = partial(RUNS[tests], example, round(N_ALTERNATIVE * arguments.scale), n_splits)
+                    count(f"{key}, {tests}", n_runs, run)
         elif part == "table3":
             for n_rows in (2000, 6000, 10000):
                 count(f"perturbation, N = {n_rows}", 40, partial(run_perturbation, n_rows))
-        elif part == "variations":
-            for key, example in VARIATIONS.items():
-                count(f"{key}, adaptive", 3, partial(run_adaptive, example, 10**6, 0))
-                count(f"{key}, default", 3, partial(run_default, example, 10**6, 0))
     write_report(read(NAME), list(VARIATIONS), list(LUNGS), arguments.out)
 
 

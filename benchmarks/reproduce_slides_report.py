@@ -147,8 +147,8 @@ def write_report(results: dict[str, Any], variations: list[str], lungs: list[str
     sections = {
         "Six tests on a linear model": _comparison(results),
         "Table 1": _power_table(results, ["N = 2000", "N = 6000"]),
-        "Table 2": _power_table(results, variations[:2]),
-        "Examples 3 to 5": _variations(results, variations[2:]),
+        "Table 2": _power_table(results, ["B = 0.2", "B = 0.6"]),
+        "Examples 3 to 5": _variations(results, variations),
         "Example 6": _rules(results),
         "Table 3": _perturbation(results),
         "MNIST": _real(results, "MNIST", list(MNIST_REGIONS)),
