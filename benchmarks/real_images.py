@@ -7,13 +7,13 @@ The networks are kept in ``build/``, and the tables go to ``benchmarks/results/r
 """
 
 import argparse
-import json
 import time
 import warnings
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from common import RESULTS, record
 from scipy import ndimage, stats
 
 import kernel_core as kc
@@ -74,14 +74,13 @@ def save(name, rows):
     table = frame.groupby(["setting", "kind", "method"]).agg(
         tested=("rejected", "size"), rejected=("rejected", "mean"), median_cpu_seconds=("seconds", "median")
     )
-    table.to_csv(HERE / "results" / f"real_{name}.csv", float_format="%.4g")
+    table.to_csv(RESULTS / f"real_{name}.csv", float_format="%.4g")
     print(table.to_string())
 
 
 def note(name, **facts):
-    text = json.dumps({key: round(float(value), 3) for key, value in facts.items()}, indent=1)
-    (HERE / "results" / f"real_{name}.json").write_text(text + "\n")
-    print(text)
+    for key, value in facts.items():
+        record(f"real_{name}", key, float(value))
 
 
 def brain_slices(folder):

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import json
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -41,12 +40,3 @@ def forward_pass(name: str, side: int) -> float:
     session = onnxruntime.InferenceSession(MODELS / f"{name}.onnx", options)
     feed = {session.get_inputs()[0].name: image(0, side).astype(np.float32)[None, None]}
     return float(np.median([timed(lambda: session.run(None, feed))[0] for _ in range(200 if side <= 64 else 7)]))
-
-
-def record(name: str, key: str, value: Any) -> None:
-    """Print one entry, and set it in a results file."""
-    value = json.loads(json.dumps(value), parse_float=lambda text: float(f"{float(text):.4g}"))
-    print(key, value, flush=True)
-    path = ROOT / "benchmarks" / "results" / f"{name}.json"
-    entries = (json.loads(path.read_text()) if path.exists() else {}) | {key: value}
-    path.write_text("{\n" + ",\n".join(f"{json.dumps(k)}: {json.dumps(v)}" for k, v in entries.items()) + "\n}\n")

@@ -13,7 +13,8 @@ import sys
 import venv
 
 import numpy as np
-from selective_common import MODELS, ROOT, forward_pass, image, record, timed
+from common import record
+from selective_common import MODELS, ROOT, forward_pass, image, timed
 
 PEER = ROOT / ".peers" / "si4onnx"
 # network: region, threshold, signal, and the number of images at each side

@@ -16,7 +16,8 @@ import tracemalloc
 import warnings
 
 import numpy as np
-from selective_common import MODELS, forward_pass, image, record, timed
+from common import record
+from selective_common import MODELS, forward_pass, image, timed
 
 import kernel_core as kc
 

@@ -12,8 +12,9 @@ import sys
 import warnings
 
 import numpy as np
+from common import record
 from scipy import ndimage, signal, stats
-from selective_common import MODELS, disc, image, record
+from selective_common import MODELS, disc, image
 
 import kernel_core as kc
 from kernel_core.selective.selection import select
