@@ -95,6 +95,8 @@ class Cells:
         numeric &= ~np.isin(names, as_text)
         needs_point, needs_comma = self.number & np.isnan(self.comma), self.number & np.isnan(self.point)
         either = self.number & ~needs_point & ~needs_comma & (self.point != self.comma)
+        percent = _flags(pc.ends_with(self.texts, "%"))
+        bare = self.number & ~percent & (self.point != 0) & (self.comma != 0)
         has_point, has_comma = (needs[body].any(axis=0) & numeric for needs in (needs_point, needs_comma))
         if decimal is None and has_point.any() != has_comma.any():
             decimal = "." if has_point.any() else ","
@@ -129,6 +131,11 @@ class Cells:
                 raise InputError(
                     f"{name}: in the column {label!r}, {first(either, codes)} could have a decimal mark or a "
                     "thousands separator. Give decimal='.' or decimal=',', or save the numbers without grouping."
+                )
+            if percent[codes].any() and bare[codes].any():
+                notes.append(
+                    f"the column {label!r} has both {first(percent, codes)} and {first(bare, codes)}. The percent "
+                    "sign is dropped, so write them all as percentages or all as fractions."
                 )
             values = (self.comma if mark == "," else self.point)[codes]
             whole = np.all((np.abs(values) < 2**53) & (values == np.rint(values)))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import re
 from typing import Literal, NamedTuple
 
@@ -51,8 +52,8 @@ def find_table(
     if separator is not None:
         width = int(cells.lengths[top])
         if named and np.all(cells.lengths[rows] == width + 1) and not cells.blank[codes[rows, width]].all():
-            heading, width = _with_row_labels(cells, heading, rows, name), width + 1
-        _check_lengths(cells, rows, width, separator, name, notes)
+            heading, width = _with_row_labels(cells, heading, rows, name, notes), width + 1
+        _check_lengths(cells, rows, heading, width, separator, name, notes)
     columns = np.flatnonzero(~(cells.blank[heading] & cells.blank[codes[rows]].all(axis=0)))
     return Layout(rows, columns, _unique(cells.spell(heading[columns])))
 
@@ -139,17 +140,24 @@ def _is_total(cells: Cells, above: np.ndarray, last: np.ndarray, numeric: np.nda
     if len(above) < 10 or np.count_nonzero(totals) < 2 or not np.isfinite(totals).all():
         return False
     with np.errstate(all="ignore"):
-        return np.allclose(np.nansum(values[above[:, summed]], axis=0), totals, rtol=1e-9, atol=0)
+        sums = (np.nansum(values[above[:, column]]) for column in np.flatnonzero(summed))
+        return all(map(math.isclose, sums, totals))
 
 
-def _with_row_labels(cells: Cells, heading: np.ndarray, rows: np.ndarray, name: str) -> np.ndarray:
+def _with_row_labels(cells: Cells, heading: np.ndarray, rows: np.ndarray, name: str, notes: list[str]) -> np.ndarray:
     """Shift the names one to the right: R writes row labels without a name for their column."""
     if len(np.unique(cells.codes[rows, 0])) < len(rows):
         raise InputError(f"{name}: every row has one more cell than there are column names. Add the missing name.")
+    notes.append(
+        "every row has one more cell than there are column names, so the first is taken as a row label. If it is "
+        "not, the names stand over the wrong columns: add the missing one."
+    )
     return np.concatenate([[0], heading[:-1]])
 
 
-def _check_lengths(cells: Cells, rows: np.ndarray, width: int, separator: str, name: str, notes: list[str]) -> None:
+def _check_lengths(
+    cells: Cells, rows: np.ndarray, heading: np.ndarray, width: int, separator: str, name: str, notes: list[str]
+) -> None:
     """In a row with cells too many or too few, the rest may stand in the wrong columns."""
     long = rows[~cells.blank[cells.codes[rows, width:]].all(axis=1)]
     if len(long):
@@ -157,8 +165,19 @@ def _check_lengths(cells: Cells, rows: np.ndarray, width: int, separator: str, n
             f"{name}: {_quoted(cells, long[0])} has {cells.lengths[long[0]]} cells, and the table has {width} columns. "
             f"Put quotation marks around text that holds a {separator!r}, or give header= or separator=."
         )
-    short = rows[cells.lengths[rows] < min(width, cells.lengths[rows].max())]
-    if len(short):
+    last_named = np.flatnonzero(~cells.blank[heading]).max(initial=0)
+    short = rows[cells.lengths[rows] < max(min(width, cells.lengths[rows].max()), last_named + 1)]
+    if len(short) and separator == " ":
+        raise InputError(
+            f"{name}: {_quoted(cells, short[0])} has too few cells, and spaces do not show which is empty. "
+            "Write NA there, or put quotation marks around a name that holds a space."
+        )
+    if len(short) == len(rows):
+        notes.append(
+            f"every row has fewer cells than there are column names. If a name holds a {separator!r}, those after it "
+            "stand over the wrong columns: put quotation marks around it."
+        )
+    elif len(short):
         notes.append(
             f"{len(short)} rows end early, first {_quoted(cells, short[0])}. Their last cells count as missing."
         )

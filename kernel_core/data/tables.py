@@ -64,7 +64,7 @@ def read_table(
     encoding : str, optional
         Needed for encodings other than UTF-8, UTF-16, UTF-32 and Western Windows (cp1252).
     missing : str or list of str
-        Further spellings of a missing cell, such as ``"-999"``.
+        Further spellings of a missing cell, such as ``"-999"``, which also covers ``-999.0``.
     text : str or list of str
         Columns to keep as text, whatever they hold.
 
@@ -90,7 +90,7 @@ def read_table(
             limits.check("MAX_FILE_BYTES", size, name)
             data = gzip.decompress(data)
         if data.startswith(b"PAR1") and b"\0" in data:
-            return _parquet(data, name)
+            return _emptied(_parquet(data, name, text), missing)
         if data.startswith(_OLD_EXCEL_MAGIC):
             raise InputError(f"{name} is an old or a password-protected Excel file. Save it as plain .xlsx or CSV.")
         if data.startswith(ZIP_MAGIC):
@@ -103,11 +103,24 @@ def read_table(
             cells = Cells.of(_text_rows(content, separator, name), name, missing)
 
     layout = find_table(cells, header, separator, name, notes)
-    if unknown := set(text) - set(layout.names):
-        raise InputError(f"text names {sorted(unknown)}, but {name} has the columns {layout.names[:20]}.")
+    _check_text_columns(text, layout.names, name)
     frame = cells.to_frame(layout.rows, layout.columns, layout.names, text, decimal, separator != ";", name, notes)
     for note in notes:
         warnings.warn(f"{name}: {note}", InferenceWarning, stacklevel=2)
+    return _emptied(frame, missing)
+
+
+def _check_text_columns(text: list[str], columns: list[str], name: str) -> None:
+    if unknown := set(text) - set(columns):
+        raise InputError(f"text names {sorted(unknown)}, but {name} has the columns {columns[:20]}.")
+
+
+def _emptied(frame: pd.DataFrame, missing: list[str]) -> pd.DataFrame:
+    """Empty the cells that hold a code for missing. Numbers match by value, since -999 is also saved as -999.0."""
+    numbers = pd.to_numeric(missing, errors="coerce")
+    for position, (_, column) in enumerate(frame.items() if missing else ()):
+        if column.dtype.kind in "iufO":
+            frame.isetitem(position, column.mask(column.isin(missing if column.dtype.kind == "O" else numbers)))
     return frame
 
 
@@ -142,7 +155,10 @@ def _separator(text: str) -> str:
         if not rows or widths.total() < len(rows) / 2:
             return 0.0
         cells = [cell for row in rows for cell in row[:100]]
-        return max(widths.values()) / len(rows) + sum(map(bool, map(_NUMBER.fullmatch, cells))) / len(cells)
+        # By length, or the half of a number that a split at its decimal comma leaves would count as much as the whole.
+        sizes = None if separator == " " else [len(cell) + 1 for cell in cells]
+        numbers = np.average([bool(_NUMBER.fullmatch(cell)) for cell in cells], weights=sizes)
+        return max(widths.values()) / len(rows) + float(numbers)
 
     scores = {separator: score(separator) for separator in _SEPARATORS}
     best = max(scores, key=scores.__getitem__)
@@ -219,7 +235,7 @@ def _spelled(value: object) -> str:
     return text + "0" if isinstance(value, float) and text[-4:-3] == "." and "e" not in text else text  # not 1.234
 
 
-def _parquet(data: bytes, name: str) -> pd.DataFrame:
+def _parquet(data: bytes, name: str, text: list[str]) -> pd.DataFrame:
     import pyarrow.parquet as pq
 
     meta = pq.read_metadata(pa.BufferReader(data))
@@ -234,14 +250,15 @@ def _parquet(data: bytes, name: str) -> pd.DataFrame:
     # A long text that is stored once may stand for millions of cells, so measure before spelling it out.
     table = pq.ParquetFile(pa.BufferReader(data), metadata=meta, read_dictionary=meta.schema.names).read()
     table.validate(full=True)
+    _check_text_columns(text, table.column_names, name)
     size = table.nbytes
-    for position, column in enumerate(table.columns):
+    for position, (label, column) in enumerate(zip(table.column_names, table.columns, strict=True)):
         if pa.types.is_dictionary(column.type):
             for chunk in column.chunks:
                 size += pc.sum(pc.binary_length(chunk.dictionary).take(chunk.indices)).as_py() or 0
             limits.check("MAX_UNPACKED_BYTES", size, name)
-            table = table.set_column(position, table.field(position).name, column.cast(column.type.value_type))
-        elif pa.types.is_decimal(column.type):
-            table = table.set_column(position, table.field(position).name, column.cast(pa.float64()))
+            table = table.set_column(position, label, column.cast(column.type.value_type))
+        elif label in text or pa.types.is_decimal(column.type):
+            table = table.set_column(position, label, column.cast(pa.string() if label in text else pa.float64()))
     row_labels = [column for column in table.column_names if column.startswith("__index_level_")]
     return table.drop_columns(row_labels).replace_schema_metadata().to_pandas()

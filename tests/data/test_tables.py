@@ -86,7 +86,6 @@ def test_labels_and_identifiers_stay_text():
         ("a,tags\n1,x;y\n2,y;z\n", ["a", "tags"], [2, "y;z"]),
         ("Mass, g;Span, cm\n1,5;2,5\n3,5;4,5\n", ["Mass, g", "Span, cm"], [3.5, 4.5]),
         (",x\n0,5\n1,6\n", ["column 1", "x"], [1, 6]),
-        ('"x"\t"y"\n"a"\t1\t2\n"b"\t3\t4\n', ["column 1", "x", "y"], ["b", 3, 4]),
         ("x,x,ok\n1,2,TRUE\n3,4,false\n", ["x", "x (2)", "ok"], [3, 4, False]),
         ("a,b\nred,fox\nblue,jay\n", ["a", "b"], ["blue", "jay"]),
     ],
@@ -104,6 +103,9 @@ def test_shapes_that_mislead(text, columns, last):
         ("a,b\n1,1\n2,2\n3,<0.5\n", "'b' is read as text, because of '<0.5' in row 4", 3),
         ("a,b\n1,Male\n2,male\n", "both 'Male' and 'male'", 2),
         ("a,b,c\n1,2,3\n4,5\n", "end early, first row 3", 2),
+        ("id,mass, g,age\n1,3.5,20\n2,4.5,30\n", "fewer cells than there are column names", 2),
+        ("id,age,dose\n1,20,2,5\n2,30,3,5\n", "one more cell than there are column names", 2),
+        ("a,b\n12%,x\n0,x\n0.15,y\n", "'12%' in row 2 and '0.15' in row 4", 3),
     ],
 )
 def test_doubts_are_voiced(text, note, rows):
@@ -120,6 +122,8 @@ def test_doubts_are_voiced(text, note, rows):
         (b"a,b\n1,x\n2,Bern, Nord\n3,z\n", "row 3.*has 3 cells"),
         (b'a,b\n1,"x\n2,y\n', "line 2.*quotation mark"),
         (b"a\n1.5\n2\n3\n<0.5\n4\n", "'<0.5' in row 5.*missing="),
+        (b"id  mass  age\n1   3.5   20\n2         30\n3   2.5   10\n", "row 3.*too few cells"),
+        (b"id body mass\n" + b"1 3.5\n" * 30, "row 2.*too few cells"),
         (b"a,b\n", "no rows"),
         (b"\n,,\n", "all its cells are empty"),
         (b"\xd0\xcf\x11\xe0" + bytes(99), "Save it as plain .xlsx"),
@@ -131,6 +135,29 @@ def test_doubts_are_voiced(text, note, rows):
 def test_refusals_name_the_cause(data, cause):
     with pytest.raises(kc.InputError, match=cause):
         kc.read_table(data)
+
+
+def test_row_labels_as_r_writes_them_get_a_column():
+    with pytest.warns(kc.InferenceWarning, match="row label"):
+        table = read('"x"\t"y"\n"a"\t1\t2\n"b"\t3\t4\n')
+    assert table.to_dict("list") == {"column 1": ["a", "b"], "x": [1, 3], "y": [2, 4]}
+
+
+@pytest.mark.parametrize("separator", ";\t|")
+@pytest.mark.parametrize("title", ["", "Trial 7, second run\n"])
+@pytest.mark.parametrize("columns", [["name", "site", "dose"], ["dose", "name", "site"], ["name", "site", "n", "dose"]])
+def test_a_single_column_of_decimal_commas_does_not_make_the_comma_the_separator(separator, title, columns):
+    numbers = np.arange(30)
+    table = pd.DataFrame({"name": [f"p{k}" for k in numbers], "site": "Bern", "n": 1, "dose": numbers + 0.5})[columns]
+    assert_frame_equal(read(title + table.to_csv(index=False, sep=separator, decimal=",")), table)
+
+
+@pytest.mark.parametrize("write", ["to_csv", "to_excel", "to_parquet"])
+def test_missing_and_text_apply_to_every_format(write):
+    table = pd.DataFrame({"dose": [1.5, -999, 9.999], "n": [-999, 9999, 2], "site": ["a", "b", "x"], "id": [1, 2, 3]})
+    found = kc.read_table(written(getattr(table, write), index=False), missing=["-999", "9999.0", "x"], text="id")
+    expected = {"dose": [1.5, None, 9.999], "n": [None, None, 2], "site": ["a", "b", None], "id": ["1", "2", "3"]}
+    assert_frame_equal(found, pd.DataFrame(expected))
 
 
 def test_options_settle_what_the_file_cannot():
