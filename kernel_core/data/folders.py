@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import warnings
 import zipfile
 from collections.abc import Callable, Iterator
@@ -15,13 +16,16 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 
 from ..errors import InferenceWarning, InputError
+from ..validation import has_channels
 from . import limits
 from .images import decode_image
 from .sources import Source, open_zip, parsing, read_bytes
 
 _LITTER = {"__macosx", "thumbs.db", "ehthumbs.db", "desktop.ini", "@eadir", "$recycle.bin", "icon\r", "__pycache__"}
 _SPLITS = {"train", "training", "test", "testing", "val", "valid", "validation"}
-_IMAGE_SUFFIXES = {".png", ".jpg", ".jpeg", ".tif", ".tiff", ".bmp", ".gif", ".webp", ".dcm", ".nii", ".npy", ".heic"}
+_PAPERWORK = re.compile(
+    r"(?i)(^|/)(readme|licen[cs]e|dicomdir)$|\.(txt|md|rst|[ct]sv|json|xml|ya?ml|html?|pdf|docx?|xlsx?|log|py|ipynb)$"
+)
 _LUMA = np.array([0.299, 0.587, 0.114], np.float32)
 
 _Opener: TypeAlias = Callable[[], bytes]
@@ -135,8 +139,8 @@ def read_image_folder(
 
 
 def looks_like_image(name: str) -> bool:
-    """Whether a file that was not read will be missed, unlike a README or a table of labels."""
-    return not _IMAGE_SUFFIXES.isdisjoint(PurePosixPath(name.lower()).suffixes)
+    """Whether a file that was not read will be missed. Any but paperwork may be: DICOM files often have no suffix."""
+    return not _PAPERWORK.search(name)
 
 
 def _is_litter(part: str) -> bool:
@@ -178,7 +182,7 @@ def _walk(root: Path) -> list[Path]:
     """List the files under a folder, through links, entering no folder twice."""
     found: list[Path] = []
     seen = set()
-    for folder, subfolders, names in os.walk(root, followlinks=True):
+    for folder, subfolders, names in os.walk(root, onerror=_refuse_folder, followlinks=True):
         if (real := os.path.realpath(folder)) in seen:
             subfolders.clear()
             continue
@@ -187,6 +191,10 @@ def _walk(root: Path) -> list[Path]:
         found += [Path(folder, name) for name in names if not _is_litter(name)]
         limits.check("MAX_FILES", len(found), repr(root.name))
     return found
+
+
+def _refuse_folder(error: OSError) -> None:
+    raise InputError(f"{error.filename!r} cannot be listed: {error.strerror}. Make it readable, or move it away.")
 
 
 def _classes(names: list[str]) -> dict[str, str]:
@@ -217,7 +225,7 @@ def _target_shape(size: int | tuple[int, int] | None) -> tuple[int, ...] | None:
 
 
 def _planes(image: np.ndarray, name: str) -> np.ndarray:
-    if image.ndim == 2 or (image.ndim == 3 and image.shape[-1] <= 4):
+    if image.ndim == 2 or (image.ndim == 3 and has_channels(image.shape)):
         return np.atleast_3d(image)
     raise InputError(f"{name!r} has shape {image.shape}: size= and color= are for flat pictures. Leave them out.")
 

@@ -6,13 +6,15 @@ import gzip
 import importlib
 import io
 import math
+import struct
 import warnings
 from types import ModuleType
 from typing import Any
 
 import numpy as np
 
-from ..errors import InputError, LimitError
+from ..errors import InferenceWarning, InputError, LimitError
+from ..validation import has_channels
 from . import limits
 from .sources import GZIP_MAGIC, NPY_MAGIC, ZIP_MAGIC, Source, npy_header, open_zip, parsing, read_bytes, read_npy
 
@@ -71,15 +73,18 @@ def decode_image(data: bytes, name: str, key: str | None = None) -> np.ndarray:
 
 
 def _check_size(shape: tuple[int, ...], itemsize: int, name: str) -> None:
-    channels = shape[-1] if len(shape) > 2 and 0 < shape[-1] <= 4 else 1
+    channels = max(shape[-1], 1) if has_channels(shape[-3:]) else 1
     limits.check("MAX_PIXELS", math.prod(shape) // channels, name)
     limits.check("MAX_UNPACKED_BYTES", math.prod(shape) * itemsize, name)
 
 
+def _opaque(image: np.ndarray) -> float:
+    return 1.0 if image.dtype.kind == "f" else np.iinfo(image.dtype).max
+
+
 def _over_white(image: np.ndarray, premultiplied: bool = False) -> np.ndarray:
     """Drop the last channel, alpha, showing what a viewer shows: colours hidden behind it are not data."""
-    color, alpha = image[..., :-1], image[..., -1:]
-    white = 1.0 if image.dtype.kind == "f" else np.iinfo(image.dtype).max
+    color, alpha, white = image[..., :-1], image[..., -1:], _opaque(image)
     see_through = alpha[..., 0] != white
     if see_through.any():
         color = color.copy()
@@ -148,11 +153,17 @@ def _tiff(data: bytes, name: str) -> np.ndarray:
                 raise ValueError("its pages form a loop")
             offsets.add(link.offset)
             limits.check("MAX_FILES", len(offsets), name)
+        tiff.filehandle.seek(tiff.pages.next_page_offset or 0)
+        if struct.unpack(tiff.tiff.offsetformat, tiff.filehandle.read(tiff.tiff.offsetsize))[0] > len(data):
+            raise ValueError(f"it is cut off after page {len(offsets)}")
         series = tiff.series[0]
         page = series.keyframe
         if page is None or series.dtype is None:
             raise ValueError("it holds no pixels")
         others = [other for other in tiff.series[1:] if other.shape == series.shape]
+        if any(other.shape != series.shape and not other.keyframe.is_reduced for other in tiff.series):
+            message = f"{name} holds images of several sizes, and only those of shape {series.shape} are read."
+            warnings.warn(message, InferenceWarning, stacklevel=4)
         for shape in ((1 + len(others), *series.shape), page.chunks):
             _check_size(shape, series.dtype.itemsize, name)
         image, axes = series.asarray(maxworkers=1), series.axes
@@ -170,7 +181,10 @@ def _tiff(data: bytes, name: str) -> np.ndarray:
         elif page.photometric == tifffile.PHOTOMETRIC.SEPARATED:
             raise InputError(f"{name} is stored as printing inks (CMYK). Save it as RGB or grey.")
         elif tuple(page.extrasamples) in ((1,), (2,)):
-            image = _over_white(image, premultiplied=page.extrasamples[0] == 1)
+            # Writers call any fourth channel alpha. It is a measurement if it is never opaque, or is a saved array's.
+            last = image[..., -1]
+            if (last.min() if tiff.is_shaped else last.max()) == _opaque(image):
+                image = _over_white(image, premultiplied=page.extrasamples[0] == 1)
         return _upright(image, page.tags.valueof(_ORIENTATION_TAG), axes.index("Y"))
 
 
@@ -219,7 +233,14 @@ def _dicom(data: bytes, name: str) -> np.ndarray:
     _check_size((frames, dataset.Rows, dataset.Columns, samples), 8, name)
     if dataset.PhotometricInterpretation == "PALETTE COLOR":
         return pydicom.pixels.apply_color_lut(dataset.pixel_array, dataset)
-    return pydicom.pixels.apply_modality_lut(dataset.pixel_array, dataset)
+    # An enhanced file states its slope and intercept in a group for all frames, or in one for each.
+    groups = [*dataset.get("SharedFunctionalGroupsSequence", ()), *dataset.get("PerFrameFunctionalGroupsSequence", ())]
+    scales = [scale for group in groups for scale in group.get("PixelValueTransformationSequence", ())] or [dataset]
+    if len(scales) == 1:
+        return pydicom.pixels.apply_modality_lut(dataset.pixel_array, scales[0])
+    return np.stack(
+        [pydicom.pixels.apply_modality_lut(*pair) for pair in zip(dataset.pixel_array, scales, strict=True)]
+    )
 
 
 def _nifti_version(start: bytes) -> int:

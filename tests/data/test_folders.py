@@ -1,3 +1,5 @@
+import os
+
 import numpy as np
 import pytest
 
@@ -64,6 +66,7 @@ def test_classes_come_from_the_first_folder_that_tells_images_apart(labels):
     "extra, cause",
     [
         ({"a/2.png": picture(GREY)[:60]}, "left out.*a/2.png"),
+        ({"a/IM0001": picture(GREY)[:60]}, "left out.*a/IM0001"),
         ({"loose.png": picture(GREY)}, "no class folder"),
         ({"a/2.png": picture(DEEP)}, "uint16 and uint8"),
     ],
@@ -71,6 +74,18 @@ def test_classes_come_from_the_first_folder_that_tells_images_apart(labels):
 def test_nothing_is_lost_or_mixed_without_a_warning(extra, cause):
     with pytest.warns(kc.InferenceWarning, match=cause):
         kc.read_image_folder(zipped({"a/1.png": picture(GREY), "b/1.png": picture(GREY)} | extra))
+
+
+def test_a_class_that_cannot_be_listed_is_not_passed_over(tmp_path, monkeypatch):
+    def scandir(path, allowed=os.scandir):
+        if path.endswith("b"):
+            raise PermissionError(13, "Permission denied", path)
+        return allowed(path)
+
+    on_disk({"a/1.png": picture(GREY), "b/1.png": picture(GREY)}, tmp_path)
+    with monkeypatch.context() as patch, pytest.raises(kc.InputError, match="b' cannot be listed"):
+        patch.setattr(os, "scandir", scandir)
+        kc.read_image_folder(tmp_path)
 
 
 def test_a_loop_of_links_ends(tmp_path):

@@ -2,12 +2,13 @@ import io
 import sys
 
 import numpy as np
+import pydicom
 import pytest
 import tifffile
 from PIL import Image, ImageOps
 
 import kernel_core as kc
-from tests.data.samples import DEEP, GREY, IMAGES, RGB, picture, tiff, written, zipped
+from tests.data.samples import DEEP, GREY, IMAGES, RGB, dicom, picture, tiff, written, zipped
 
 
 @pytest.mark.parametrize("kind", IMAGES)
@@ -51,6 +52,34 @@ def test_tiff_pages_written_one_by_one_are_all_read():
         for page in (DEEP, DEEP // 2):
             writer.write(page)
     np.testing.assert_array_equal(kc.read_image(file.getvalue()), [DEEP, DEEP // 2])
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "uint16", "float32"])
+@pytest.mark.parametrize("options", [{}, {"metadata": None}])
+def test_a_measured_fourth_channel_is_no_transparency(dtype, options):
+    channels = (np.dstack([RGB, GREY]) // 2).astype(dtype)
+    np.testing.assert_array_equal(kc.read_image(tiff(channels, photometric="rgb", **options)), channels, strict=True)
+
+
+def test_tiff_pages_are_never_lost_silently():
+    pages = picture(DEEP, "TIFF", save_all=True, append_images=[Image.fromarray(DEEP)] * 5)
+    imagej = tiff(np.stack([DEEP] * 6), imagej=True)
+    for data in (pages[: len(pages) // 2 - 40], imagej[: len(imagej) // 3]):
+        with pytest.raises(kc.InputError, match="cut off"):
+            kc.read_image(data)
+    with pytest.warns(kc.InferenceWarning, match="several sizes"):
+        kc.read_image(picture(DEEP[:3], "TIFF", save_all=True, append_images=[Image.fromarray(DEEP)]))
+
+
+@pytest.mark.parametrize("where, slopes", [("Shared", [2]), ("PerFrame", [2, 3])])
+def test_an_enhanced_dicom_gets_the_slope_in_its_groups(where, slopes):
+    groups = [pydicom.Dataset() for _ in slopes]
+    for group, slope in zip(groups, slopes, strict=True):
+        group.PixelValueTransformationSequence = [scale := pydicom.Dataset()]
+        scale.RescaleSlope, scale.RescaleIntercept = slope, -1024
+    frames = np.stack([DEEP, DEEP // 2])
+    image = kc.read_image(dicom(frames, **{f"{where}FunctionalGroupsSequence": groups}))
+    np.testing.assert_array_equal(image, np.reshape(slopes, (-1, 1, 1)) * frames - 1024)
 
 
 def test_an_ome_tiff_cannot_bring_in_another_file(tmp_path, monkeypatch):

@@ -84,6 +84,12 @@ def test_a_zip_a_read_folder_and_two_workers_agree_and_a_broken_file_gets_a_row(
     pd.testing.assert_frame_equal(batch_test(network, folder, n_jobs=2, **options), table)
 
 
+def test_an_unreadable_image_gets_a_row_whatever_it_is_called(network):
+    image = tiff(Images(8, 2.0)(0))
+    for images in (zipped({"IM1": image, "IM2": image[:99], "README": b"words"}), [image, image[:99]]):
+        assert batch_test(network, images, sigma=1.0)["status"].tolist() == ["tested", "failed"]
+
+
 def test_resized_images_are_refused(network):
     folder = kc.read_image_folder(zipped({"a.tif": tiff(Images(12)(0))}), size=8)
     with pytest.raises(kc.InputError, match="correlates their noise"):
