@@ -29,6 +29,7 @@ from .errors import InputError, LimitError
 FORMAT = 1
 _PRODUCT = "dnninf-widgets"
 _MANIFEST = "manifest.json"
+_SAVING = "What you are saving"
 _MAX_MANIFEST_BYTES = 32 * 2**20
 _COLUMN_TYPES = {"object", "str", "string", "category", "boolean", "Int64", "Int32", "Float64", "Float32"}
 
@@ -73,9 +74,10 @@ def save(value: Any, file: str | os.PathLike[str] | IO[bytes]) -> None:
     manifest = json.dumps({"product": _PRODUCT, "format": FORMAT, "value": writer.encode(value)}).encode()
 
     # What could not be opened again is refused now, while the user still has it.
-    name = "What you are saving"
+    name = _SAVING
     _check_manifest(len(manifest), name)
     limits.check("MAX_FILES", len(writer.arrays) + 1, name)
+    limits.check("MAX_CELLS", writer.cells, name)
     limits.check("MAX_UNPACKED_BYTES", len(manifest) + sum(array.nbytes + 256 for array in writer.arrays), name)
     packed = io.BytesIO()
     with zipfile.ZipFile(packed, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
@@ -128,6 +130,8 @@ def load(source: Source) -> Any:
 def replacing(path: Path) -> Iterator[IO[bytes]]:
     """Open a file that takes the place of ``path`` in one step, and only if the block ends without an error."""
     path = path.resolve()  # through a link, not over it
+    if path.exists() and not (path.is_file() and os.access(path, os.W_OK)):  # renaming over it would ask no permission
+        raise InputError(f"{str(path)!r} is write-protected, or is not a plain file. Choose another name.")
     draft = path.with_name(f".{uuid.uuid4().hex}.part")
     try:
         with open(draft, "xb") as file:
@@ -165,6 +169,7 @@ class _Writer:
 
     def __init__(self) -> None:
         self.arrays: list[np.ndarray] = []
+        self.cells = 0
         self._indices: dict[int, int] = {}  # the results of one image's blobs share that image
 
     def encode(self, value: Any) -> Any:
@@ -191,6 +196,7 @@ class _Writer:
         if pandas and isinstance(value, pandas.Series):
             return {"series": [self.encode(value.name), self._labels(value.index), self._column(value)]}
         if pandas and isinstance(value, pandas.DataFrame):
+            limits.check("MAX_COLUMNS", value.shape[1], _SAVING)
             columns = [self._column(column) for _, column in value.items()]
             return {
                 "table": [self._labels(value.columns), self._labels(value.index), columns, self.encode(value.attrs)]
@@ -215,6 +221,7 @@ class _Writer:
         return [self.encode(list(index.names)), levels, counts]
 
     def _column(self, column: Any) -> Any:
+        self.cells += len(column)
         if isinstance(column.dtype, np.dtype) and column.dtype != object:
             return [None, self._array(column.to_numpy())]
         if column.dtype == "category":

@@ -113,10 +113,20 @@ def test_saving_again_keeps_a_private_file_private(tmp_path):
     assert (kc.load(path), path.stat().st_mode & 0o777) == (2, 0o600)
 
 
-def test_what_could_not_be_opened_again_is_not_saved(monkeypatch):
-    monkeypatch.setattr(kc.data.limits, "MAX_UNPACKED_BYTES", 1000)
-    with pytest.raises(kc.LimitError):
-        packed(np.zeros(1000))
+def test_a_write_protected_file_is_kept(tmp_path, monkeypatch):
+    kc.save("old", path := tmp_path / "results.dnninf")
+    path.chmod(0o444)
+    monkeypatch.setattr(os, "access", lambda path, mode: bool(os.stat(path).st_mode & 0o200))  # root may write anything
+    with pytest.raises(kc.InputError, match="write-protected"):
+        kc.save("new", path)
+    assert kc.load(path) == "old"
+
+
+@pytest.mark.parametrize("limit, value", [("MAX_UNPACKED_BYTES", 1000), ("MAX_CELLS", 150), ("MAX_COLUMNS", 4)])
+def test_what_could_not_be_opened_again_is_not_saved(limit, value, monkeypatch):
+    monkeypatch.setattr(kc.data.limits, limit, value)
+    with pytest.raises(kc.LimitError, match=limit):
+        packed(pd.DataFrame(np.zeros((30, 5))))
 
 
 def test_a_changed_number_is_noticed():
