@@ -6,6 +6,7 @@ which in a notebook changes at each restart.
 
 from __future__ import annotations
 
+import functools
 import hashlib
 import json
 import re
@@ -18,18 +19,28 @@ from typing import Any
 import numpy as np
 
 _LIBRARY_FOLDERS = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
+_KNOWN_PACKAGES = {"kernel_core", *sys.stdlib_module_names}
 _KERAS_COUNTERS = re.compile(r'_\d+(?=")|"shared_object_id": \d+')  # they count the layers made in the process
 _DEEPEST = 200  # references from one object to the next; a function may read a whole application
 
 
 def fingerprint(value: Any) -> str:
-    """Digest ``value``: its data, and the code of the user's own functions with the variables that they read."""
-    return _Digester().digest(value).hex()
+    """Digest ``value``: its data, and the code of the user's own functions with the variables that they read.
+
+    Records of the first release hold only the first 64 digits, so what goes into those must never change. Code that is
+    reached indirectly goes into a second part.
+    """
+    digester = _Digester()
+    first, rest = digester.digest(value), []
+    while digester.indirect:
+        rest.append(digester.digest(digester.indirect.pop()))
+    return (first + (hashlib.sha256(b"".join(sorted(rest))).digest() if rest else b"")).hex()
 
 
 class _Digester:
     def __init__(self) -> None:
         self._known: dict[int, tuple[Any, bytes]] = {}  # holds each object, so that its id is not used again
+        self.indirect: list[Any] = []
 
     def digest(self, value: Any, depth: int = 0) -> bytes:
         if value is None or isinstance(value, bool | int | float | complex | str):
@@ -39,6 +50,7 @@ class _Digester:
         if id(value) not in self._known:
             self._known[id(value)] = value, b"cycle"
             parts = [self.digest(part, depth + 1) for part in _parts(value)] if depth < _DEEPEST else []
+            self.indirect += _indirect(value) if depth < _DEEPEST else []
             ordered = sorted(parts) if isinstance(value, set | frozenset) else parts
             self._known[id(value)] = value, hashlib.sha256(b"".join(ordered)).digest()
         return self._known[id(value)][1]
@@ -47,10 +59,16 @@ class _Digester:
 def _is_installed(thing: Any) -> bool:
     """Whether a function or a class comes from a library, and so is told by its name."""
     name = thing.__module__ or ""
-    if name.partition(".")[0] in {"kernel_core", *sys.stdlib_module_names}:
+    if name.partition(".")[0] in _KNOWN_PACKAGES:
         return True
     file = getattr(sys.modules.get(name), "__file__", None)
     return name != "__main__" and file is not None and file.startswith(_LIBRARY_FOLDERS)
+
+
+def _is_own(module: str) -> bool:
+    """Whether a module is the user's. Unlike `_is_installed`, this knows libraries outside the present environment."""
+    file = getattr(sys.modules.get(module), "__file__", None) or ""
+    return module.partition(".")[0] not in _KNOWN_PACKAGES and not re.search("(site|dist)-packages", file)
 
 
 def _names(code: CodeType) -> Iterator[str]:
@@ -94,6 +112,25 @@ def _parts(value: Any) -> list[Any]:
     except Exception:  # a lock, an open file, a compiled function: nothing in it that can be compared
         return [type(value).__qualname__]
     return [reduced] if isinstance(reduced, str) else [list(p) if isinstance(p, Iterator) else p for p in reduced]
+
+
+def _indirect(value: Any) -> list[Any]:
+    """List the user's code and variables that an object reaches through a base class, a wrapper or a module."""
+    if isinstance(value, type):
+        return [base for base in value.__bases__ if _is_own(base.__module__)]
+    if isinstance(value, staticmethod | classmethod | functools._lru_cache_wrapper):
+        return [value.__wrapped__]
+    if isinstance(value, property):
+        return [value.fget]
+    if not isinstance(value, FunctionType) or _is_installed(value):
+        return []
+    names, members = list(_names(value.__code__)), {}
+    reached = [*map(value.__globals__.get, names), *_closure(value)]
+    for module in reached:  # grows, for package.module.function
+        if isinstance(module, ModuleType) and _is_own(module.__name__) and module.__name__ not in members:
+            members[module.__name__] = {name: vars(module)[name] for name in names if name in vars(module)}
+            reached += members[module.__name__].values()
+    return list(members.values())
 
 
 def _closure(function: FunctionType) -> Iterator[Any]:

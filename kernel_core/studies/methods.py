@@ -50,12 +50,12 @@ def image_tests(
     if options.get("randomize") is not None and "randomized" not in methods:
         raise InputError("randomize is for the method 'randomized'. Add that to methods, or leave randomize out.")
     check_options(kc.selective_test, options)
-    network, gamma = loaded(network), options.pop("randomize", None) or _DEFAULT_RANDOMIZE
+    network, gamma = loaded(network), options.pop("randomize", None)
     settings = {
         "naive": _taken_by(naive_test, options),
         "selective": options,
         "over-conditioned": options | {"conditioning": "activations"},
-        "randomized": options | {"randomize": gamma},
+        "randomized": options | {"randomize": _DEFAULT_RANDOMIZE if gamma is None else gamma},
         "permutation": _taken_by(kc.pixel_permutation_test, options) | {"n_resamples": n_resamples},
     }
     return {method: _ImageTest(network, method, settings[method]) for method in methods}

@@ -38,6 +38,15 @@ class Record:
                 raise InputError(f"{str(folder)!r} was written by a later version. Upgrade dnninf-widgets.")
             return cls(folder, list(head["tests"]), int(head["seed"]), head["settings"])
 
+    @classmethod
+    def begin(cls, folder: Path, tests: list[str], seed: int, settings: str) -> Record:
+        """Make the folder for a new record."""
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise InputError(f"{str(folder)!r} cannot be made: {error.strerror}. Choose another place.") from error
+        return cls(folder, tests, seed, settings)
+
     def append(self, start: int, repeats: list[Repeat]) -> None:
         """Write repeats to disk. The head waits for the first ones, so that a false start claims no folder."""
         if not (self.folder / _HEAD).exists():

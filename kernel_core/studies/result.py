@@ -52,14 +52,19 @@ class StudyResult:
 
     def _series(self) -> list[tuple[str, str, np.ndarray]]:
         return [
-            (test, ": ".join(filter(None, (test, hypothesis))) or "p-value", values[~np.isnan(values)])
+            (test, ": ".join(filter(None, (test, hypothesis))) or "p-value", values)
             for test, hypotheses in self.by_repeat.items()
-            for hypothesis, values in (hypotheses or {"": np.empty(0)}).items()
+            for hypothesis, values in (hypotheses or {"": np.full(self.n_repeats, np.nan)}).items()
         ]
 
     @property
     def pvalues(self) -> dict[str, np.ndarray]:
         """The p-values of each test and hypothesis, without the repeats that gave none: what `QQPlot` takes."""
+        return {name: _given(values) for _, name, values in self._series()}
+
+    @property
+    def aligned_pvalues(self) -> dict[str, np.ndarray]:
+        """As `pvalues`, but with an entry for each repeat, which is NaN where it gave none."""
         return {name: values for _, name, values in self._series()}
 
     def to_frame(self, alpha: float = 0.05, level: float = 0.95) -> pd.DataFrame:
@@ -72,7 +77,7 @@ class StudyResult:
 
         rows = {}
         for test, name, values in self._series():
-            rate = rejection_rate(values, alpha, level)
+            rate = rejection_rate(_given(values), alpha, level)
             rows[name] = {
                 "repeats": self.n_repeats,
                 "no_region": self.no_region[test],
@@ -82,7 +87,7 @@ class StudyResult:
                 "rate": rate.rate,
                 "low": rate.low,
                 "high": rate.high,
-                "uniformity": uniformity(values),
+                "uniformity": uniformity(_given(values)),
                 "seconds": self.seconds[test],
             }
         return pd.DataFrame.from_dict(rows, orient="index").rename_axis("test")
@@ -91,7 +96,7 @@ class StudyResult:
         """Say in one sentence how often each test rejected."""
         clauses = []
         for test, name, values in self._series():
-            rate = rejection_rate(values, alpha)
+            rate = rejection_rate(_given(values), alpha)
             clause = f"{name} gave no p-value"
             if rate.n:
                 clause = (
@@ -106,6 +111,10 @@ class StudyResult:
 
     def _repr_html_(self) -> str:
         return self.to_frame().to_html(float_format="{:.3g}".format)
+
+
+def _given(pvalues: np.ndarray) -> np.ndarray:
+    return pvalues[~np.isnan(pvalues)]
 
 
 class Tally:

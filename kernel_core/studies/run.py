@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import os
 import time
 import warnings
@@ -90,8 +91,7 @@ def run_study(
         folder = Path(record).expanduser()
         book = Record.find(folder)
         previous = book.read(n_repeats) if book else None
-        folder.mkdir(parents=True, exist_ok=True)
-        book = book or Record(folder, list(named), seed, settings)
+        book = book or Record.begin(folder, list(named), seed, settings)
     if previous is not None:
         _check_continues(previous, settings, None if rng is None else seed, n_repeats, record)
         seed = previous.seed
@@ -138,18 +138,28 @@ class _Repeater:
         for name, test in self.tests.items():
             # Two more words in the key, so that this is no stream that the source could spawn from its own.
             rng = stream(self.seed, index, 2**32 - 1, zlib.crc32(name.encode()))
+            own = _copied(data) if len(self.tests) > 1 else data
             start = time.perf_counter()
             outcome: Outcome
             try:
-                result = test(data, rng)
+                result = test(own, rng)
             except NoRegionError:
                 outcome = None
             except InputError as error:
                 outcome = str(error)
             else:
-                outcome = _pvalues(result, name)
+                outcome = _pvalues(result, name) or None
             repeat.append((outcome, time.perf_counter() - start))
         return repeat
+
+
+def _copied(data: Any) -> Any:
+    """Copy arrays and tables, so that a test which works in place changes nothing for the next."""
+    if type(data) in (tuple, list):
+        return type(data)(map(_copied, data))
+    if type(data) is dict:
+        return {key: _copied(part) for key, part in data.items()}
+    return copy.copy(data) if isinstance(data, np.ndarray) or hasattr(data, "iloc") else data
 
 
 def _called(test: str) -> str:
@@ -161,7 +171,7 @@ def _pvalues(result: Any, test: str) -> dict[str, float]:
     pvalues = {}
     for hypothesis, value in result.items() if hasattr(result, "items") else [("", result)]:
         value = getattr(value, "pvalue", value)
-        if not isinstance(value, float | int | np.floating) or not 0 <= value <= 1:
+        if isinstance(value, bool) or not isinstance(value, float | int | np.floating) or not 0 <= value <= 1:
             raise InputError(
                 f"{_called(test)} returned {value!r:.80}. It must return a p-value between 0 and 1, a result with "
                 "pvalue or pvalues, or a dict of those; where there is nothing to test, raise NoRegionError."
@@ -182,7 +192,7 @@ def _validate(source: Any, tests: dict[str, Test], n_repeats: int) -> None:
 def _check_continues(earlier: StudyResult, settings: str, seed: int | None, n_repeats: int, folder: Any) -> None:
     what = "The previous study" if folder is None else f"The study in {str(folder)!r}"
     remedy = "leave previous= out" if folder is None else "give a new folder; read_record still opens this one"
-    if earlier.settings != settings:
+    if not settings.startswith(earlier.settings):  # the first release recorded only the first part
         raise InputError(
             f"{what} was run under other settings: the source, the tests or a variable that they read has changed. "
             f"(A Keras model counts with its weights; pass a learner as the function that builds it.) "

@@ -9,6 +9,7 @@ import time
 import uuid
 import warnings
 from collections.abc import Callable, Generator, Iterable, Iterator
+from numbers import Integral
 from typing import Any, TypeVar
 
 import numpy as np
@@ -38,8 +39,8 @@ def spread(
     """
     import joblib
 
-    if n_jobs == 0:
-        raise InputError("n_jobs must be None, a positive number of workers, or -1 for all cores; got 0.")
+    if n_jobs is not None and (not isinstance(n_jobs, Integral) or n_jobs == 0):
+        raise InputError(f"n_jobs must be None, a positive number of workers, or -1 for all cores; got {n_jobs!r}.")
     workers = joblib.effective_n_jobs(n_jobs)
     client = getattr(joblib.parallel.get_active_backend()[0], "client", None)
     if total == 0 or (workers == 1 and (client is None or n_jobs == 1)):

@@ -4,6 +4,7 @@ import subprocess
 import sys
 import threading
 import time
+import types
 
 import joblib
 import numpy as np
@@ -43,6 +44,7 @@ def test_rates_are_over_detected_and_the_rest_is_counted():
     study = run_study(normal, {"cut": if_positive, "all": z_test}, 2000, rng=0)
     table = study.to_frame(level=0.999)
     assert table.loc["cut: naive", "no_region"] == np.sum(study.pvalues["all"] > 0.5)
+    assert np.array_equal(np.isnan(study.aligned_pvalues["cut: naive"]), study.aligned_pvalues["all"] > 0.5)
     assert (table["detected"] + table["no_region"] == 2000).all()
     assert table.loc["cut: naive", "low"] < 0.1 < table.loc["cut: naive", "high"]
     assert table.loc["cut: selective", "uniformity"] > 0.001 > table.loc["cut: naive", "uniformity"]
@@ -62,6 +64,28 @@ def test_a_test_has_its_own_stream_whatever_else_is_in_the_study():
     together = run_study(lambda rng: rng.random(), {"a": coin, "b": coin, "data": lambda x, rng: x}, 20, rng=1)
     assert np.array_equal(alone.pvalues["b"], together.pvalues["b"])
     assert len(np.unique(list(together.pvalues.values()))) == 60
+
+
+@pytest.mark.parametrize("pack", [lambda x: (x, None), lambda x: {0: x}])
+def test_a_test_that_works_in_place_changes_nothing_for_the_next(pack):
+    def sorting(data, rng):
+        data[0].sort()
+        return 0.5
+
+    tests = {"sorting": sorting, "z": lambda data, rng: z_test(data[0], rng)}
+    together = run_study(lambda rng: pack(normal(rng)), tests, 20, rng=1)
+    assert np.array_equal(together.pvalues["z"], run_study(normal, z_test, 20, rng=1).pvalues["p-value"])
+
+
+def test_a_repeat_without_hypotheses_is_counted():
+    assert run_study(normal, lambda x, rng: {}, 5).no_region == {"": 5}
+
+
+def test_a_folder_that_cannot_be_made_and_a_wrong_n_jobs_are_named():
+    with pytest.raises(kc.InputError, match="cannot be made"):
+        run_study(normal, z_test, 5, record=f"{__file__}/record")
+    with pytest.raises(kc.InputError, match="n_jobs must be"):
+        run_study(normal, z_test, 5, n_jobs="2")
 
 
 def test_processes_and_threads_give_what_one_process_gives():
@@ -114,7 +138,7 @@ def test_refused_data_sets_are_counted_with_their_reason():
         run_study(lambda rng: [2], picky, 10**6)
 
 
-@pytest.mark.parametrize("value", [np.nan, 1.2, None, "0.3", {"a": -1.0}])
+@pytest.mark.parametrize("value", [np.nan, 1.2, None, "0.3", True, {"a": -1.0}])
 def test_what_is_no_pvalue_ends_the_study(value):
     with pytest.raises(kc.InputError, match="must return a p-value"):
         run_study(normal, lambda x, rng: value, 3)
@@ -170,6 +194,31 @@ def test_the_fingerprint_sees_code_variables_and_data_but_not_where_they_are_wri
     others = [defined(code, scale=np.array([1, 1, 1.001]))]
     others += [defined(code.replace(*edit), scale=np.ones(3)) for edit in [("+ 1", "+ 2"), ("*", "/"), ("k=1", "k=2")]]
     assert len({base, *others}) == 5
+
+
+@pytest.mark.parametrize(
+    "library, script",
+    [
+        ("def draw(rng): return 0.25", "def source(rng): return mine.draw(rng)"),
+        ("LEVEL = 0.25", "def source(rng): return package.mine.LEVEL"),
+        ("class Base:\n def __call__(self, rng): return 0.25", "class Own(mine.Base): pass\nsource = Own()"),
+        ("class Own:\n @staticmethod\n def p(): return 0.25", "Own = mine.Own\ndef source(rng): return Own.p()"),
+        ("class Own:\n @property\n def p(self): return 0.25", "own = mine.Own()\ndef source(rng): return own.p"),
+        ("import functools\n@functools.cache\ndef p(): return 0.25", "p = mine.p\ndef source(rng): return p()"),
+    ],
+)
+def test_a_record_sees_an_edit_behind_a_module_a_base_class_or_a_wrapper(library, script, tmp_path):
+    def study(library, count):
+        package, mine = types.ModuleType("package"), types.ModuleType("package.mine")
+        package.mine = mine
+        exec(library, vars(mine))
+        exec(script, variables := {"__name__": "__main__", "package": package, "mine": mine})
+        return run_study(variables["source"], lambda p, rng: p, count, record=tmp_path)
+
+    study(library, 2)
+    assert study(library + "\nUNUSED = 1", 4).n_repeats == 4
+    with pytest.raises(kc.InputError, match="other settings"):
+        study(library.replace("0.25", "0.75"), 6)
 
 
 SCRIPT = """
