@@ -1,8 +1,15 @@
 // An image under a tinted, outlined mask. A pixel's code is 0 for unmarked, or one more than the index of its colour.
 
+/** A blank picture, and its pixels as one number each. */
+function blank(width, height) {
+  const picture = new ImageData(width, height);
+  return [picture, new Uint32Array(picture.data.buffer)];
+}
+
 class Pane {
   constructor(name, colours) {
-    this.colours = colours;
+    const bytes = colours.flatMap((colour) => [1, 3, 5].map((at) => parseInt(colour.slice(at, at + 2), 16)).concat(255));
+    this.inks = new Uint32Array(Uint8Array.of(0, 0, 0, 0, ...bytes).buffer); // by code
     this.title = h("span.dn-label");
     this.caption = h("span.dn-muted", { "data-testid": `${name}-caption` });
     this.picture = h("canvas", { "data-testid": `${name}-image` });
@@ -14,16 +21,17 @@ class Pane {
 
   draw([height, width], pixels, codes, labels = [], chosen = null) {
     this.frame.style.aspectRatio = clamp(width / height, 0.6, 5);
-    const [picture, tint] = [new ImageData(width, height), new ImageData(width, height)];
+    const picture = new ImageData(width, height);
+    const [tint, tinted] = blank(width, height);
+    const [colours, { inks }] = [picture.data, this];
     const channels = pixels.length / (width * height);
     const step = channels === 3 ? 1 : 0;
-    const tints = this.colours.map((colour) => [1, 3, 5].map((at) => parseInt(colour.slice(at, at + 2), 16)).concat(255));
     for (let at = 0, from = 0, to = 0; at < width * height; at++, from += channels, to += 4) {
-      picture.data[to] = pixels[from];
-      picture.data[to + 1] = pixels[from + step];
-      picture.data[to + 2] = pixels[from + 2 * step];
-      picture.data[to + 3] = 255;
-      if (codes?.[at]) tint.data.set(tints[codes[at] - 1], to);
+      colours[to] = pixels[from];
+      colours[to + 1] = pixels[from + step];
+      colours[to + 2] = pixels[from + 2 * step];
+      colours[to + 3] = 255;
+      if (codes) tinted[at] = inks[codes[at]];
     }
     for (const [canvas, data] of [[this.picture, picture], [this.tint, tint]]) {
       Object.assign(canvas, { width, height });
@@ -39,24 +47,32 @@ class Pane {
     const canvas = this.lines;
     canvas.width = canvas.clientWidth * devicePixelRatio;
     canvas.height = canvas.clientHeight * devicePixelRatio;
-    if (!codes) return;
+    if (!codes || !canvas.width || !canvas.height) return;
     const context = canvas.getContext("2d");
     const [dx, dy] = [canvas.width / width, canvas.height / height];
     const thick = Math.max(1, Math.round(Math.min(dx / 3, 1.5 * devicePixelRatio)));
-    let ink = 0;
+    // The edges are set pixel by pixel: a speckled mask has too many for the canvas to draw one call at a time.
+    const [picture, edges] = blank(canvas.width, canvas.height);
+    const across = canvas.width;
+    const edge = (ink, x, y, wide, high) => {
+      for (let row = y; row < y + high; row++) {
+        for (let column = Math.max(x, 0); column < Math.min(x + wide, across); column++) edges[row * across + column] = ink;
+      }
+    };
     for (let y = 0, at = 0; y < height; y++) {
       const [top, bottom] = [Math.round(y * dy), Math.round((y + 1) * dy)];
       for (let x = 0; x < width; x++, at++) {
         const code = codes[at];
         if (!code) continue;
-        if (code !== ink) context.fillStyle = this.colours[(ink = code) - 1];
+        const ink = this.inks[code];
         const [left, right] = [Math.round(x * dx), Math.round((x + 1) * dx)];
-        if (codes[at - width] !== code) context.fillRect(left, top, right - left, thick);
-        if (codes[at + width] !== code) context.fillRect(left, bottom - thick, right - left, thick);
-        if (!x || codes[at - 1] !== code) context.fillRect(left, top, thick, bottom - top);
-        if (x === width - 1 || codes[at + 1] !== code) context.fillRect(right - thick, top, thick, bottom - top);
+        if (codes[at - width] !== code) edge(ink, left, top, right - left, thick);
+        if (codes[at + width] !== code) edge(ink, left, bottom - thick, right - left, thick);
+        if (!x || codes[at - 1] !== code) edge(ink, left, top, thick, bottom - top);
+        if (x === width - 1 || codes[at + 1] !== code) edge(ink, right - thick, top, thick, bottom - top);
       }
     }
+    context.putImageData(picture, 0, 0);
     const size = 12 * devicePixelRatio;
     if (chosen) {
       const [left, top, right, bottom] = chosen;
