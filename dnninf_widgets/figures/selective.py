@@ -23,15 +23,29 @@ def selective_pvalue(result: SelectiveResult) -> Markup:
     return markup.pvalue(result.pvalue, "" if result.converged or result.pvalue < 1e-300 else "≤ ")
 
 
-def effect_text(row: Mapping[str, Any]) -> str:
+def _effect_text(row: Mapping[str, Any]) -> str:
     """The corrected difference and its interval, from a result's `to_row`."""
     interval = f"95% interval {number(row['ci_low'])} to {number(row['ci_high'])}"
     corrected = "" if math.isnan(row["effect"]) else f"{number(row['effect'])}, "
     return f"The difference is {number(row['statistic'])} as seen. Corrected for selection: {corrected}{interval}."
 
 
-def verdict_html(result: SelectiveResult, row: Mapping[str, Any] | None) -> Markup:
-    """The two p-values side by side, what may be concluded, and the effect if it is known."""
+def _stand_out(blobs: ComponentResults) -> NDArray[np.bool_]:
+    return (blobs.pvalues if blobs.adjusted_pvalues is None else blobs.adjusted_pvalues) <= ALPHA
+
+
+def _adjusted_text(result: SelectiveResult, blobs: ComponentResults | None) -> str:
+    """A blob's colour follows its adjusted p-value, which may not bear out its own."""
+    if blobs is None or blobs.adjusted_pvalues is None or result.pvalue > ALPHA:
+        return ""
+    index = blobs.labels[first_pixel(result)] - 1
+    verdict = "it still stands out" if _stand_out(blobs)[index] else "the test cannot tell"
+    adjusted = pvalue_text(blobs.adjusted_pvalues[index])
+    return f"Allowing also for the number of blobs, {blobs.n_blobs:,}, {verdict} (adjusted p: {adjusted})."
+
+
+def verdict_html(result: SelectiveResult, row: Mapping[str, Any] | None, blobs: ComponentResults | None) -> Markup:
+    """The two p-values side by side, what may be concluded, alone and among the blobs, and the effect if known."""
     remark: object = "Allows for the network's choice"
     if not result.converged:
         remark = markup.quoting_pvalue(f"So far: at least {pvalue_text(result.pvalue_bounds[0])}")
@@ -43,7 +57,8 @@ def verdict_html(result: SelectiveResult, row: Mapping[str, Any] | None) -> Mark
         [
             Markup('<div class="dn-cards">{}</div>').format(markup.join(cards)),
             markup.paragraph(markup.quoting_pvalue(result.summary())),
-            markup.paragraph(row and effect_text(row), "dn-muted"),
+            markup.paragraph(_adjusted_text(result, blobs)),
+            markup.paragraph(row and _effect_text(row), "dn-muted"),
         ]
     )
 
@@ -55,7 +70,7 @@ def first_pixel(result: SelectiveResult) -> tuple[int, ...]:
 
 def blobs_html(blobs: ComponentResults, chosen: SelectiveResult | None = None) -> Markup:
     """A row for each blob, largest first. With a chosen blob, each row has a button to choose another."""
-    adjusted = blobs.adjusted_pvalues
+    adjusted, found = blobs.adjusted_pvalues, _stand_out(blobs)
     rows = []
     for index in sorted(range(len(blobs)), key=lambda index: -len(blobs[index].pixels))[: markup.MOST_ROWS]:
         blob = blobs[index]
@@ -68,10 +83,8 @@ def blobs_html(blobs: ComponentResults, chosen: SelectiveResult | None = None) -
         cells += [markup.pvalue(blob.naive_pvalue), selective_pvalue(blob)]
         if adjusted is not None:
             cells.append(markup.pvalue(adjusted[index]))
-        judged = blob.pvalue if adjusted is None else adjusted[index]
-        rows.append(
-            [*cells, markup.swatch(ORANGE, "Stands out") if judged <= ALPHA else markup.swatch(SKY, "Cannot tell")]
-        )
+        cells.append(markup.swatch(ORANGE, "Stands out") if found[index] else markup.swatch(SKY, "Cannot tell"))
+        rows.append(cells)
     header = ["", "Pixels", "Difference", "Naive p", "Selective p"]
     header += [] if adjusted is None else [f"Adjusted for {blobs.n_blobs}"]
     return markup.table([*header, "Verdict"], rows, len(blobs)) + markup.paragraph(blobs.summary())
@@ -79,8 +92,7 @@ def blobs_html(blobs: ComponentResults, chosen: SelectiveResult | None = None) -
 
 def blob_masks(blobs: ComponentResults) -> tuple[NDArray[np.bool_], NDArray[np.bool_]]:
     """The pixels of the blobs that stand out, and of those about which the test cannot tell."""
-    adjusted = blobs.adjusted_pvalues
-    found = np.r_[False, (blobs.pvalues if adjusted is None else adjusted) <= ALPHA][blobs.labels]
+    found = np.r_[False, _stand_out(blobs)][blobs.labels]
     return found, (blobs.labels > 0) & ~found
 
 

@@ -34,6 +34,8 @@ class Download(Element):
         reply = partial(super()._reply, request, compute)
         if self._worker is None:
             reply()
+        elif self._worker.busy:  # a click can overtake the news that the settings changed, and must not stop their test
+            self.send({"id": request.get("id"), "error": "The result is not ready. Try again when it is."}, [])
         else:
             self._worker.submit(lambda job: reply(), "Preparing the file")
 

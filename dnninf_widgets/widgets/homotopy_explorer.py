@@ -19,7 +19,7 @@ from kernel_core.selective.contrasts import Contrast
 from kernel_core.selective.inference import BACKGROUND, THRESHOLD
 from kernel_core.selective.regions import Region
 from kernel_core.studies.methods import check_options
-from kernel_core.validation import image_array, real_number, root_seed
+from kernel_core.validation import has_channels, image_array, real_number, root_seed
 
 from ..figures import markup
 from ..figures.calls import Source, call
@@ -28,7 +28,7 @@ from ..figures.selective import blobs_html, first_pixel, verdict_html
 from ..figures.style import number
 from .download import Download
 from .line_view import LineView
-from .panel import Panel, on_change, row, set_class, stack
+from .panel import Panel, on_change, row, set_class, set_visible, stack
 from .settings_bar import SettingsBar
 from .worker import Job, current_job
 
@@ -44,6 +44,14 @@ _TRIED = (
     "You have tried {} settings on this image. Keeping the best of them is itself a selection, "
     "so report the one that you meant to use."
 )
+
+
+def _covering(blobs: kc.ComponentResults, at: tuple[int, ...] | None) -> kc.SelectiveResult | None:
+    """The blob that covers a pixel."""
+    shape = blobs.mask.shape
+    if at is None or len(at) != len(shape) or not all(0 <= index < side for index, side in zip(at, shape, strict=True)):
+        return None
+    return blobs[blobs.labels[at] - 1] if blobs.labels[at] else None
 
 
 class HomotopyExplorer(Panel):
@@ -158,17 +166,19 @@ class HomotopyExplorer(Panel):
         ]
         self._hide(hide)
         set_class(self.children[0], "dn-controls", not set(self.controls) <= set(hide))
-        set_class(self._about, "dn-hidden", "test" in hide)
+        set_visible(self._about, "test" not in hide)
         traitlets.link((self._view, "position"), (self, "position"))
         on_change(self.controls.values(), self._start)
-        self._start()
+        self._start(insist=self._at is not None)
 
     def select(self, at: Iterable[int]) -> None:
-        """Show the test of the blob that covers this pixel, as a click on it does."""
+        """Show the test of the blob that covers this pixel, as a click on it does. If none does, `wait` raises.
+
+        Where a later change of settings leaves no blob there, the largest takes its place.
+        """
         self._at = tuple(at)
-        if self.controls["scope"].value == "blobs":
-            self._start()
         self.controls["scope"].value = "blobs"
+        self._start(insist=True)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the result, or that of every blob, to a file that `kernel_core.load` opens."""
@@ -198,28 +208,32 @@ class HomotopyExplorer(Panel):
     def _table(self) -> Any:
         return self._everything().to_frame(progress=current_job().progress())
 
-    def _start(self) -> None:
+    def _start(self, insist: bool = False) -> None:
         values = self._bar.values()
         self._about.value = markup.paragraph(_ABOUT[values["test"]], "dn-muted")
+        self._mark_stale()
+        self._worker.submit(partial(self._run, values, self._at, insist), "Testing")
+
+    def _mark_stale(self) -> None:
         self._download.enabled = False
         set_class(self._frame, "dn-stale", True)
-        self._worker.submit(partial(self._run, values, self._at), "Testing")
 
-    def _run(self, values: dict[str, Any], at: tuple[int, ...] | None, job: Job) -> None:
+    def _run(self, values: dict[str, Any], at: tuple[int, ...] | None, insist: bool, job: Job) -> None:
+        self._mark_stale()  # again: the job before may have shown one more result since this one was asked for
         fresh = False
 
-        def show(result: kc.SelectiveResult, marked: Any = None, row: dict[str, Any] | None = None) -> None:
+        def show(result: kc.SelectiveResult, among: Any = None, row: dict[str, Any] | None = None) -> None:
             nonlocal fresh
             job.check()
             if values != self._shown:
-                self.blobs = self.path = None
-                self._view.below = ""
+                self.path, self._view.below = None, ""
+            self.blobs = among if among is not None and len(among) == among.n_blobs else None
             advice = markup.paragraph(self._status.reworded(result.advice), "dn-note")
-            self._view.aside = verdict_html(result, row) + advice
-            self._view.show(result, result.mask if marked is None else marked)
+            self._view.aside = verdict_html(result, row, self.blobs) + advice
+            self._view.show(result, result.mask if among is None else among.mask)
             self._shown, self.result, fresh = values, result, True
             self._tried.add(tuple(value for name, value in values.items() if name != "scope"))
-            set_class(self._frame, "dn-stale", False)
+            set_class(self._frame, "dn-stale", job.replaced)
             self._annotate()
 
         try:
@@ -232,6 +246,8 @@ class HomotopyExplorer(Panel):
                     self._test_whole(arguments, show, job)
                 else:
                     self._test_blobs(arguments, self.blobs if values == self._shown else None, at, show, job)
+            if insist and self.blobs is not None and not _covering(self.blobs, at):
+                raise kc.NoRegionError(f"No blob that was tested covers the pixel at {at}. The largest is on show.")
         except Exception as error:
             # A p-value never stays on show under settings that it does not belong to.
             if not fresh and not (isinstance(error, kc.Cancelled) and job.replaced):
@@ -258,7 +274,7 @@ class HomotopyExplorer(Panel):
             # A randomized test's line runs through the noisier image. With a noisier reference it is another line.
             if np.allclose([path.statistic, path.stderr], [result.selection_statistic, result.stderr], 1e-9, 0):
                 self.path = path
-                self._view.add(path=path)
+                self._view.change(path=path)
                 self._annotate()
 
     def _test_blobs(
@@ -266,38 +282,31 @@ class HomotopyExplorer(Panel):
     ) -> None:
         test = partial(kc.component_tests, self._network, self._image, **arguments, **self._blob_options)
 
-        def choose(among: kc.ComponentResults) -> kc.SelectiveResult:
-            inside = at is not None and len(at) == among.mask.ndim and all(np.less(at, among.mask.shape))
-            label = int(among.labels[at]) if inside else 0
-            return among[label - 1] if label else max(among, key=lambda blob: len(blob.pixels))
-
-        def show_table(among: kc.ComponentResults, chosen: kc.SelectiveResult) -> None:
+        def show_with_table(chosen: kc.SelectiveResult, among: kc.ComponentResults) -> None:
+            show(chosen, among)
             self._view.below = blobs_html(among, chosen)
 
         if blobs is None:
             first = None
             if at is not None:  # the blob that was clicked comes first; under new settings it may be gone
-                with suppress(kc.NoRegionError):
+                with suppress(kc.InputError):
                     alone = test(at=at, progress=job.progress())
-                    show(first := alone[0], alone.mask)
+                    show(first := alone[0], alone)
 
             def show_so_far(among: kc.ComponentResults) -> None:
                 if len(among):
-                    show(first or among[0], among.mask)
-                    show_table(among, first or among[0])
+                    show_with_table(first or among[0], among)
 
             blobs = test(progress=job.progress(show_so_far))
-        result = choose(blobs)
-        show(result, blobs.mask)
-        show_table(blobs, result)
-        self.blobs = blobs
-        self._view.add(blobs=blobs)
-        self._add_interval(result, blobs.mask, show, job)
+        result = _covering(blobs, at) or max(blobs, key=lambda blob: len(blob.pixels))
+        show_with_table(result, blobs)
+        self._view.change(blobs=blobs)
+        self._add_interval(result, blobs, show, job)
 
-    def _add_interval(self, result: kc.SelectiveResult, marked: Any, show: Any, job: Job) -> None:
+    def _add_interval(self, result: kc.SelectiveResult, among: Any, show: Any, job: Job) -> None:
         if result.converged:
             job.say("Finding the interval")
-            show(result, marked, result.to_row(progress=job.progress()))
+            show(result, among, result.to_row(progress=job.progress()))
 
     def _annotate(self) -> None:
         facts = []
@@ -316,7 +325,7 @@ class HomotopyExplorer(Panel):
 
     def _clear(self) -> None:
         self._shown, self.result, self.blobs, self.path = {}, None, None, None
-        flat = self._image.ndim == 2 or (self._image.ndim == 3 and self._image.shape[2] <= 4)
+        flat = self._image.ndim == 2 or (self._image.ndim == 3 and has_channels(self._image.shape))
         self._view.clear(self._image if flat else None)
         self._remarks.value = self._code.value = ""
         set_class(self._frame, "dn-stale", False)

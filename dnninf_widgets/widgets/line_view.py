@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import itertools
 import math
+import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
@@ -30,6 +32,7 @@ _MOST_LABELS = 60
 class _Subject:
     """What is on show. It is replaced whole, so that other threads always see parts that belong together."""
 
+    serial: int
     result: kc.SelectiveResult
     marked: NDArray[np.bool_]
     greys: tuple[float, float]
@@ -99,35 +102,37 @@ class LineView(Plot):
         super().__init__()
         self._subject: _Subject | None = None
         self._frames = ThreadPoolExecutor(1, "dnninf-frames")
-        self._serial = 0
+        self._serials = itertools.count()
+        self._changing = threading.RLock()  # the worker shows results while the main thread answers the page
         self._newest: object = None
-        self._clickable, self._on_click = on_click is not None, on_click or (lambda at: None)
+        self._on_click = on_click
 
     def show(self, result: kc.SelectiveResult, marked: NDArray[np.bool_]) -> None:
         """Show a new test, or more of the current one. `marked` is all that the network marked."""
-        if self._subject is not None and self._subject.result.pixels is result.pixels:
-            self._subject = replace(self._subject, result=result)
-        else:
-            self._subject = _Subject(result, marked, grey_range(result.image), fullest_slice(result.mask))
-            self._serial += 1
-            self.position = result.selection_statistic
-            self._send_scene()
-        self._windows = {"whole": whole_window(result), "interval": interval_window(result)}
-        self._draw_line()
+        with self._changing:
+            self._windows = {"whole": whole_window(result), "interval": interval_window(result)}
+            if self._subject is None or self._subject.result.pixels is not result.pixels:
+                greys, layer = grey_range(result.image), fullest_slice(result.mask)
+                self._subject = _Subject(next(self._serials), result, marked, greys, layer)
+                self.position = result.selection_statistic
+                self._send_scene(self._subject)
+            self.change(result=result)
 
-    def add(self, **parts: Any) -> None:
-        """Add the ``path`` or the other ``blobs`` to what is on show."""
-        assert self._subject is not None
-        self._subject = replace(self._subject, **parts)
-        self._send_scene() if "blobs" in parts else self._draw_line()
+    def change(self, **parts: Any) -> None:
+        """Replace parts of what is on show, such as its ``path`` or the other ``blobs``, and draw what they affect."""
+        with self._changing:
+            self._subject = subject = replace(self._current(), **parts)
+            if parts.keys() & {"blobs", "layer"}:
+                self._send_scene(subject)
+            else:
+                self.draw(line_figure(subject.result, subject.path, subject.window))
 
     def clear(self, image: NDArray | None = None) -> None:
         """Show no test, only a flat image if there is one."""
-        self._subject, self.aside, self.below = None, "", ""
-        self.draw(None)
-        if image is None:
-            self._scene = None
-        else:
+        with self._changing:
+            self._subject, self._scene, self.aside, self.below = None, None, "", ""
+            self.draw(None)
+        if image is not None:
             stride = math.ceil(max(image.shape[:2]) / _LONGEST)
             pixels = to_bytes(image[::stride, ::stride])
             self._scene = {"shape": pixels.shape[:2], "pixels": pixels.tobytes(), "labels": [], "slices": 1}
@@ -138,16 +143,14 @@ class LineView(Plot):
             self._frames.shutdown(wait=False, cancel_futures=True)
         super().close()
 
-    def _send_scene(self) -> None:
-        subject = self._subject
-        assert subject is not None
+    def _send_scene(self, subject: _Subject) -> None:
         result = subject.result
         self._scene = {
-            "serial": self._serial,
+            "serial": subject.serial,
             "shape": subject.flat(subject.marked)[:: subject.stride, :: subject.stride].shape,
             "pixels": subject.pixels(result.image),
             "codes": subject.verdicts(),
-            "clickable": self._clickable,
+            "clickable": self._on_click is not None,
             "judged": subject.blobs is not None,
             "chosen": subject.box(result) if len(result.pixels) < np.count_nonzero(subject.marked) else None,
             "labels": subject.labels(),
@@ -158,18 +161,13 @@ class LineView(Plot):
             "slice": subject.layer,
         }
 
-    def _draw_line(self) -> None:
-        if subject := self._subject:
-            self.draw(line_figure(subject.result, subject.path, subject.window))
-
     def _current(self) -> _Subject:
         if self._subject is None:
             raise kc.InputError("There is no test on show.")
         return self._subject
 
     def _answer_frame(self, content: dict[str, Any], buffers: list[memoryview]) -> None:
-        subject, z, serial = self._current(), real_number("z", content.get("z")), self._serial
-
+        subject, z = self._current(), real_number("z", content.get("z"))
         self._newest = content
 
         def frame() -> Reply:
@@ -177,27 +175,24 @@ class LineView(Plot):
                 return {"skipped": True}, []
             mask, marked = subject.result.mask_at(z), subject.marked
             left, joined = marked & ~mask, mask & ~marked
-            counts = {"left": int(np.count_nonzero(left)), "joined": int(np.count_nonzero(joined)), "serial": serial}
-            return counts, [subject.pixels(subject.result.image_at(z)), subject.codes(mask, left, joined)]
+            counts = {"left": int(np.count_nonzero(left)), "joined": int(np.count_nonzero(joined))}
+            pictures = [subject.pixels(subject.result.image_at(z)), subject.codes(mask, left, joined)]
+            return counts | {"serial": subject.serial}, pictures
 
         self._frames.submit(self._reply, content, frame)
 
     def _answer_window(self, content: dict[str, Any], buffers: list[memoryview]) -> Reply:
         low = real_number("low", content.get("low"))
-        self._subject = replace(self._current(), window=(low, real_number("high", content.get("high"), above=low)))
-        self._draw_line()
+        self.change(window=(low, real_number("high", content.get("high"), above=low)))
         return {}, []
 
     def _answer_slice(self, content: dict[str, Any], buffers: list[memoryview]) -> Reply:
-        subject = self._current()
-        self._subject = replace(
-            subject, layer=min(whole_number("slice", content.get("slice"), 0), len(subject.marked) - 1)
-        )
-        self._send_scene()
+        self.change(layer=min(whole_number("slice", content.get("slice"), 0), len(self._current().marked) - 1))
         return {}, []
 
     def _answer_blob(self, content: dict[str, Any], buffers: list[memoryview]) -> Reply:
-        self._on_click(tuple(whole_number("at", index, 0) for index in content["at"]))
+        if self._on_click:
+            self._on_click(tuple(whole_number("at", index, 0) for index in content["at"]))
         return {}, []
 
     def _answer_click(self, content: dict[str, Any], buffers: list[memoryview]) -> Reply:
@@ -207,7 +202,7 @@ class LineView(Plot):
         point = np.array([real_number(name, content.get(name)) for name in ("y", "x")]) * marked.shape - 0.5
         pixels = np.argwhere(marked)
         distances = np.hypot(*(pixels - point).T)
-        if len(pixels) and distances.min() <= max(0.71, max(marked.shape) / 40):
+        if self._on_click and len(pixels) and distances.min() <= max(0.71, max(marked.shape) / 40):
             at = (subject.layer, *pixels[distances.argmin()].tolist())
             self._on_click(at[-subject.marked.ndim :])
         return {}, []

@@ -81,7 +81,7 @@ class Panel(widgets.VBox):
     @property
     def busy(self) -> bool:
         """Whether work is running."""
-        return not self._worker.wait(0)
+        return self._worker.busy
 
     @property
     def error(self) -> str:

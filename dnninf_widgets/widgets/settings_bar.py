@@ -32,6 +32,12 @@ def _threshold_slider(region: Region) -> widgets.FloatSlider:
     return widgets.FloatSlider(value, min=low, max=high, step=step, readout_format=shown, description="Threshold")
 
 
+def _label(contrast: Contrast) -> str:
+    if isinstance(contrast, kc.Neighborhood):
+        return f"Pixels within {contrast.radius} of it"
+    return contrast.words().capitalize()
+
+
 class SettingsBar:
     """Controls that start from a user's arguments, and offer those arguments among the usual choices."""
 
@@ -51,7 +57,7 @@ class SettingsBar:
         if not isinstance(region, Region) or not isinstance(contrast, Contrast):
             raise kc.InputError("region must be such as Threshold(0.5), and contrast such as Background().")
         one_of("alternative", alternative, list(_ALTERNATIVES.values()))
-        self._region, self._gamma, self.seed = region, _RANDOMIZE if randomize is None else randomize, seed
+        self._region, self._gamma, self._seed = region, _RANDOMIZE if randomize is None else randomize, seed
         self._given = {"sigma": sigma, "covariance": covariance}
 
         noises = {"Known σ": "sigma", "Estimated": "estimate"}
@@ -65,7 +71,7 @@ class SettingsBar:
         self._contrasts: list[Contrast] = [kc.Background(), kc.Neighborhood(1), kc.Neighborhood(3)]
         if repr(contrast) not in map(repr, self._contrasts):
             self._contrasts.append(contrast)
-        choices = [(each.words().capitalize(), index) for index, each in enumerate(self._contrasts)]
+        choices = [(_label(each), index) for index, each in enumerate(self._contrasts)]
         chosen = [*map(repr, self._contrasts)].index(repr(contrast))
 
         tests, scopes = {"Exact": "exact", "Randomized": "randomized"}, {"Whole region": "whole", "Each blob": "blobs"}
@@ -102,5 +108,5 @@ class SettingsBar:
         if values["delta"]:
             arguments["delta"] = values["delta"]
         if values["test"] == "randomized":
-            arguments |= {"randomize": self._gamma, "rng": self.seed}
+            arguments |= {"randomize": self._gamma, "rng": self._seed}
         return arguments

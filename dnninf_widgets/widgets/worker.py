@@ -92,15 +92,20 @@ class Job:
 class Worker:
     """Runs jobs one at a time. A new job stops the one that is running, and replaces any that is waiting."""
 
-    def __init__(self, show: Callable[[State], object] = lambda state: None) -> None:
+    def __init__(self, show: Callable[[State], object]) -> None:
         self._show = show
         self._changed = threading.Condition()
         self._running: Job | None = None
         self._waiting: Job | None = None
         self._cancelled: Job | None = None
-        self._busy = False
+        self._thread: threading.Thread | None = None
         self.failure: Exception | None = None
         _workers.add(self)
+
+    @property
+    def busy(self) -> bool:
+        """Whether a job is running or waiting."""
+        return self._thread is not None
 
     def submit(self, work: Callable[[Job], object], message: str = "") -> None:
         """Run ``work(job)`` as soon as the thread is free."""
@@ -110,28 +115,31 @@ class Worker:
                 self._running.stopped.set()
             self._waiting = Job(work, message, self._show)
             self._show(self._waiting.state)
-            if not self._busy:
-                self._busy = True
-                threading.Thread(target=self._serve, name="dnninf-widget", daemon=True).start()
+            if self._thread is None:
+                self._thread = threading.Thread(target=self._serve, name="dnninf-widget", daemon=True)
+                self._thread.start()
 
     def cancel(self) -> None:
         """Stop the work at its next report."""
         with self._changed:
             for job in filter(None, (self._running, self._waiting)):
                 job.stopped.set()
-            if self._busy:
+            if self.busy:
                 self._show(State(busy=True, message="Stopping…"))
 
     def resume(self) -> None:
         """Run the last job again, if it was cancelled."""
         with self._changed:
-            if self._cancelled and not self._busy:
+            if self._cancelled and not self.busy:
                 self.submit(self._cancelled.work, "Resuming")
 
     def wait(self, timeout: float | None = None) -> bool:
-        """Block until there is no work left. False if the time ran out first."""
+        """Block until there is no work left. False if the time ran out first.
+
+        A user's observer runs in the middle of a job, which cannot wait for itself.
+        """
         with self._changed:
-            return self._changed.wait_for(lambda: not self._busy, timeout)
+            return self._changed.wait_for(lambda: self._thread in (None, threading.current_thread()), timeout)
 
     def _serve(self) -> None:
         _route_warnings()
@@ -141,7 +149,7 @@ class Worker:
                 job = self._running = _here.job = self._waiting
                 self._waiting = None
                 if job is None:
-                    self._busy = False
+                    self._thread = None
                     self._changed.notify_all()
                     self._show(ending)
                     return
