@@ -17,7 +17,7 @@ import pandas as pd
 import dnninf_widgets as dw
 import kernel_core as kc
 from dnninf_widgets.figures.results import result_html
-from dnninf_widgets.figures.selective import blobs_html
+from dnninf_widgets.figures.selective import blobs_html, first_pixel
 from dnninf_widgets.widgets.mask_editor import encode
 
 
@@ -40,10 +40,11 @@ def selective_actions(factor):
     yield "HomotopyExplorer: show a result", size, lambda: (view.clear(), view.show(result, result.mask))
     yield "HomotopyExplorer: a frame", size, lambda: ask(view, "frame", z=0.0)
     yield "HomotopyExplorer: find the clicked pixel", size, lambda: ask(view, "click", x=0.5, y=0.5)
-    view.add(path=whole.path)
+    view.change(path=whole.path)
     yield "HomotopyExplorer: zoom", size, lambda: ask(view, "window", low=0.0, high=2.0)
     yield "HomotopyExplorer: table of blobs", f"{len(blobs)} blobs", lambda: blobs_html(blobs, blobs[0])
-    yield "HomotopyExplorer: choose a blob", f"{len(blobs)} blobs", lambda: (each.select((0, 0)), each.wait())
+    at = first_pixel(blobs[0])
+    yield "HomotopyExplorer: choose a blob", f"{len(blobs)} blobs", lambda: (each.select(at), each.wait())
     yield "HomotopyExplorer: CSV", f"{len(blobs)} blobs", lambda: kc.data.csv_text(each.blobs.to_frame())
     yield "Show a SelectiveResult", size, lambda: result_html(result)
     yield "Show ComponentResults", f"{len(blobs)} blobs", lambda: result_html(blobs)
@@ -76,7 +77,7 @@ def relevance_actions(factor):
     size = f"{len(X)}×{count}"
     yield "RelevanceExplorer: open", size, lambda: dw.RelevanceExplorer("linear", X, y, regions=groups)
     explorer = dw.RelevanceExplorer("linear", X, y, regions=groups, n_splits=1).run().wait()
-    yield "RelevanceExplorer: redraw", f"{count} groups", explorer._regions_changed
+    yield "RelevanceExplorer: redraw", f"{count} groups", explorer._redraw
     yield "Show a RelevanceResult", f"{count} groups", lambda: result_html(explorer.result)
 
 

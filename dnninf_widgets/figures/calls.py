@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Mapping, Sequence
 from dataclasses import fields, is_dataclass
 from typing import Any
@@ -23,7 +22,9 @@ def literal(value: Any, name: str) -> str:
         value = value.item()
     if isinstance(value, Source):
         return str(value)
-    if value is None or type(value) in (bool, int, str) or (isinstance(value, float) and math.isfinite(value)):
+    if isinstance(value, float) and not np.isfinite(value):
+        return f"float('{value}')"
+    if value is None or type(value) in (bool, int, float, str):
         return repr(value)
     kind = type(value).__name__
     if kind == "Reference":
@@ -46,16 +47,22 @@ def call(start: str, arguments: Sequence[str], options: Mapping[str, Any]) -> st
 
 def regions_source(masks: Mapping[str, NDArray[np.bool_]], columns: Sequence[Any], saved_as: str) -> str:
     """Regions as lists of columns or as slices where they can be, and otherwise as read from the saved file."""
+    # A table whose columns are numbered takes numbers as names, so positions would pick other columns.
+    by_name = len(set(columns)) == len(columns) and {type(column) for column in columns} in ({str}, {int})
     lines = []
     for name, mask in masks.items():
+        remark = ""
         if mask.ndim == 1:
             positions = np.flatnonzero(mask).tolist()
-            by_name = all(isinstance(column, str) for column in columns) and len(set(columns)) == mask.size
-            spelled = repr([str(columns[at]) for at in positions] if by_name else positions)
+            if by_name:
+                spelled = repr([columns[at] for at in positions])
+            else:
+                spelled = f"np.isin(range({mask.size}), {positions})" if columns else repr(positions)
         else:
             rows, across = np.flatnonzero(mask.any(axis=1)), np.flatnonzero(mask.any(axis=0))
-            spelled = f"kc.load({saved_as!r})['regions'][{name!r}]"
             if mask.any() and mask[rows[0] : rows[-1] + 1, across[0] : across[-1] + 1].all():
                 spelled = f"np.s_[{rows[0]}:{rows[-1] + 1}, {across[0]}:{across[-1] + 1}]"
-        lines.append(f"    {name!r}: {spelled},\n")
+            else:
+                spelled, remark = f"kc.load({saved_as!r})['regions'][{name!r}]", "  # from Save results"
+        lines.append(f"    {name!r}: {spelled},{remark}\n")
     return "regions = {\n" + "".join(lines) + "}"

@@ -85,7 +85,7 @@ def forest_figure(result: RelevanceResult) -> Spec:
 
 def _splits(pvalues: tuple[float, ...], total: int) -> Markup:
     """A dot for each split that has arrived, and a ring for each to come."""
-    dot = Markup('<span data-testid="split" style="color:{}" title="p = {:.2g}">●</span>')
+    dot = Markup('<span style="color:{}" title="p = {:.2g}">●</span>')
     waiting = Markup('<span style="color:{}">{}</span>').format(GREY, "○" * (total - len(pvalues)))
     return markup.join(dot.format(_grade(pvalue), pvalue) for pvalue in pvalues) + waiting
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, MutableMapping
 from typing import Any
 
 import numpy as np
@@ -72,6 +72,16 @@ class Regions(dict):
 
     def clear(self) -> None:
         self._replace({})
+
+    def __ior__(self, other: Any) -> Regions:  # type: ignore[misc, override]
+        self.update(other)
+        return self
+
+    def popitem(self) -> tuple[str, Any]:
+        name, _ = dict(self).popitem()
+        return name, self.pop(name)
+
+    setdefault = MutableMapping.setdefault  # type: ignore[assignment]
 
 
 class MaskEditor(Element):

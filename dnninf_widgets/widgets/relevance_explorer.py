@@ -94,7 +94,8 @@ class RelevanceExplorer(Panel):
         self._options = {"explore": explore, **options}
         self.session = kc.relevance.RelevanceSession(learner, X, y, rng=rng, **self._options)
         self._submitted: dict[str, np.ndarray] = {}
-        self._drawing = threading.RLock()
+        self._drawing = threading.Lock()
+        self._drawn: kc.RelevanceResult | None = None
 
         seen, outcomes = self.session.exploration
         self._columns = list(getattr(seen, "columns", ()))
@@ -123,8 +124,8 @@ class RelevanceExplorer(Panel):
         testing = stack(row(self.controls["run"], self._status), self._table, self._plot, self._download)
         self.children = [row(choosing, testing, kind="dn-columns"), self._code]
         self._hide(hide)
-        self.selector.observe(self._regions_changed, "regions")
-        self._show(self.session.result)
+        self.selector.observe(self._redraw, "regions")
+        self._redraw()
 
     @property
     def regions(self) -> dict[str, np.ndarray]:
@@ -141,7 +142,8 @@ class RelevanceExplorer(Panel):
         return self
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the result and the regions to one file. `kernel_core.load` returns a dict with both."""
+        """Write the result and the regions to one file, once any run has ended. `kernel_core.load` returns a dict."""
+        self._worker.wait()
         kc.save(self._everything(), path)
 
     @property
@@ -149,12 +151,14 @@ class RelevanceExplorer(Panel):
         """Python that reproduces the view."""
         result = self.session.result
         lines = ["import numpy as np", "import kernel_core as kc", "", *self._setup]
-        lines.append(regions_source(self.regions, self._columns, "relevance.dnninf"))
+        # A region that has not been run would change the others' adjusted p-values.
+        tested = {name: self.regions[name] for name in result.masks if name in self.regions}
+        lines.append(regions_source(tested or self.regions, self._columns, "relevance.dnninf"))
         options = self._options | {"rng": result.seed}
         lines.append(call("session = kc.relevance.RelevanceSession", ["learner", "X", "y"], options))
         lines.append("result = session.test(regions)")
-        if dropped := result.n_tried - len(result.hypotheses) - len(result.running):
-            lines.append(f"# The widget's adjusted p-values also count {dropped} more that were tried and dropped.")
+        if dropped := result.n_tried - len(result.hypotheses):
+            lines.append(f"# The widget's adjusted p-values also count {dropped} more, dropped or not finished.")
         return "\n".join(lines)
 
     def _everything(self) -> dict[str, Any]:
@@ -165,20 +169,17 @@ class RelevanceExplorer(Panel):
             raise kc.InputError(f"Choose some {'columns' if self._backdrop is None else 'pixels'} above first.")
         self._submitted |= regions
         try:
-            self.session.test(regions, job.progress(lambda partial: self._show(self.session.result)))
+            self.session.test(regions, job.progress(self._redraw))
         finally:
-            self._regions_changed()
+            self._redraw()
 
-    def _regions_changed(self, change: object = None) -> None:
+    def _redraw(self, change: object = None) -> None:
         """A p-value never stays on show beside a region that it no longer belongs to."""
         with self._drawing:
             for name, mask in list(self._submitted.items()):
                 if not np.array_equal(self.regions.get(name, ()), mask):
                     self.session.remove(name)
-            self._show(self.session.result)
-
-    def _show(self, result: kc.RelevanceResult) -> None:
-        with self._drawing:
+            result = self.session.result
             started = bool(result.hypotheses or result.running)
             self._table.value = relevance_html(result) if started else markup.paragraph(_WAITING, "dn-muted")
             if not result.hypotheses:
@@ -189,7 +190,9 @@ class RelevanceExplorer(Panel):
                 )
             self._code.value = markup.code(self.code) if self.regions else ""
             self._download.enabled = bool(result.hypotheses)
-            self.result = result if started else None
+            self._drawn = result if started else None
+        while self.result is not self._drawn:  # outside the lock, since an observer may wait for the worker
+            self.result = self._drawn
 
 
 def _preview(rows: Any, outcomes: np.ndarray) -> str:

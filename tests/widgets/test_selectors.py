@@ -50,6 +50,16 @@ def test_regions_are_set_observed_and_changed_in_place():
         selector.regions["b"][0, 0] = True
 
 
+def test_every_way_to_change_a_dict_reaches_the_page():
+    selector = dw.RegionSelector(np.zeros((4, 5)))
+    selector.regions |= {"a": np.eye(4, 5, dtype=bool)}
+    assert [layer["name"] for layer in selector._layers] == ["a"]
+    selector.regions.setdefault("b", np.s_[:1])
+    assert [layer["name"] for layer in selector._layers] == ["a", "b"]
+    assert selector.regions.popitem()[0] == "b"
+    assert [layer["name"] for layer in selector._layers] == ["a"]
+
+
 @pytest.mark.parametrize(
     ("make", "reason"),
     [
