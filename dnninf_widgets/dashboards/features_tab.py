@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import io
 import zipfile
-from functools import cache
+from dataclasses import dataclass
+from functools import cache, partial
 from typing import Any
 
 import ipywidgets as widgets
@@ -35,10 +36,15 @@ _LEADS = {
     "own": "Give a table with a row for each case, or a zip with a folder of images for each class. "
     "Your file stays in memory, and goes when you close this page.",
 }
-_RELEARNED = (
-    "You have tested these data before, with another learner or outcome. "
-    "The adjusted p-values start afresh, and do not count those tests."
-)
+_AFRESH = "You have tested these data before. The adjusted p-values start afresh, and do not count those tests."
+
+
+@dataclass
+class _Work:
+    """What a visitor has done with one data set. It outlasts the explorers, which come and go."""
+
+    regions: dict[Any, dict[str, Any]]  # by the column to predict
+    tested: bool = False
 
 
 def _read(content: bytes) -> pd.DataFrame | ImageFolder:
@@ -67,9 +73,9 @@ class FeaturesTab(Tab):
         self._chooser = row(self.controls["file"], kind="dn-grow")
         inputs = row(self.controls["learner"], self._chooser, self.controls["outcome"])
         self.children = [self._intro, inputs, self._status, self._slot, self._credit]
-        self._data: object = None
-        self._tested: list[object] = []
+        self._work = {source: _Work({}) for source in _LEADS}
         self._filling = False
+        on_change([self.controls["file"]], lambda: self._work.update(own=_Work({})))
         on_change(self.controls.values(), self._choose)
         self._choose()
 
@@ -81,44 +87,29 @@ class FeaturesTab(Tab):
         set_visible(self._chooser, source == "own")
         if source != "own" or self.controls["file"].value is None:
             set_visible(self.controls["outcome"], False)
+        self._load(partial(self._build, source, self._work[source]))
 
-        # A new learner keeps what the visitor has painted.
-        data = self.controls["file"].value if source == "own" else source
-        kept = None
-        if isinstance(self.explorer, RelevanceExplorer):
-            kept = dict(self.explorer.regions) if self._data == (data, self.controls["outcome"].value) else None
-        self._load(lambda job: self._build(source, data, kept, job))
-
-    def _build(self, source: str, data: Any, kept: dict[str, Any] | None, job: Job) -> RelevanceExplorer | None:
+    def _build(self, source: str, work: _Work, job: Job) -> RelevanceExplorer | None:
         regions: dict[str, Any] = {}
         if source == "mnist":
             (X, y), regions, setup = _digits(), _DIGIT_REGIONS, "X, y = kc.data.mnist_7_9()"
         elif source == "penguins":
             X, y, setup = _split_off(kc.data.penguins(), "body_mass_g", "kc.data.penguins()", job)
             regions = _PENGUIN_GROUPS
-        elif data is None or (own := self._own(job)) is None:
+        elif self.controls["file"].value is None or (own := self._own(job)) is None:
             return None
         else:
             X, y, setup = own
-        if data in self._tested:
-            job.note(_RELEARNED)
+        if work.tested:
+            job.note(_AFRESH)
 
         automatic = "neural network" if X.ndim > 2 else "linear" if len(X) < 1000 else "boosted trees"
-        explorer = RelevanceExplorer(
-            self.controls["learner"].value or automatic,
-            X,
-            y,
-            regions=regions if kept is None else kept,
-            n_splits=_SPLITS,
-            setup=setup,
-        )
-        explorer.observe(lambda change: self._remember(data) if change.new else None, "result")
-        self._data = data, self.controls["outcome"].value
+        learner, outcome = self.controls["learner"].value or automatic, getattr(y, "name", None)
+        regions = work.regions.get(outcome, regions)
+        explorer = RelevanceExplorer(learner, X, y, regions=regions, n_splits=_SPLITS, setup=setup)
+        explorer.selector.observe(lambda change: work.regions.update({outcome: dict(change.new)}), "regions")
+        explorer.observe(lambda change: setattr(work, "tested", True), "result")
         return explorer
-
-    def _remember(self, data: object) -> None:
-        """Of uploads only the latest is kept, so that earlier ones can be freed."""
-        self._tested = [data, *(each for each in self._tested if isinstance(each, str) and each != data)]
 
     def _own(self, job: Job) -> tuple[Any, Any, str] | None:
         name = self.controls["file"].value.name

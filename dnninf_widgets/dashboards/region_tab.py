@@ -96,6 +96,10 @@ class RegionTab(Tab):
             return None
         image = self._contents(self.controls["image"], kc.read_image, job)
         setup = [f"network = {source}", f"image = kc.read_image({values['image'].name!r})"]
+        if network.input_shape[2:] == (1,) and image.shape[2:] == (3,):
+            image = image.mean(axis=2)
+            setup.append("image = image.mean(axis=2)")
+            job.note("The model takes grey images, so the three colours of this one were averaged.")
 
         steps: dict[str, Any] = _SCALES[values["scale"]] | ({"resize": True} if values["resize"] else {})
         if steps:

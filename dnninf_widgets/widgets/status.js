@@ -6,7 +6,7 @@ function render({ model, el }) {
   const bar = h("div.dn-bar", {}, cancel, resume, progress, message);
   const error = h("div.dn-error", { role: "alert", "data-testid": "error" });
   const notes = h("div.dn-notes");
-  const root = h("div.dn-status", { "data-testid": "status" }, bar, error, notes);
+  const root = h("div.dn-status", {}, bar, error, notes);
   el.append(root);
 
   watch(model, ["_state"], () => {

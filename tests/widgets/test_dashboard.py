@@ -98,6 +98,28 @@ def test_visitors_see_only_their_own_data_and_take_their_kernels_with_them(brows
     until(lambda: not vanishing.is_running())
 
 
+def test_a_visitor_runs_no_code(browser, server):
+    with visiting(browser, server.url) as page:
+        expect(page.get_by_test_id("line")).to_be_visible()
+        answered = page.evaluate(
+            """() => new Promise((resolve) => {
+                const { kernelId } = JSON.parse(document.getElementById("jupyter-config-data").textContent);
+                const socket = new WebSocket(`ws://${location.host}/api/kernels/${kernelId}/channels`), answered = [];
+                socket.onopen = () => ["execute_request", "history_request", "kernel_info_request"].forEach((type) => {
+                    const header = { msg_id: type, msg_type: type, session: "test", username: "", version: "5.3" };
+                    const content = { code: "1", silent: false, output: false, raw: true, hist_access_type: "tail" };
+                    socket.send(JSON.stringify({ channel: "shell", header, parent_header: {}, metadata: {}, content }));
+                });
+                socket.onmessage = ({ data }) => {
+                    const { channel, parent_header: asked } = typeof data === "string" ? JSON.parse(data) : {};
+                    if (channel === "shell") answered.push(asked.msg_id);
+                    if (answered.includes("kernel_info_request")) resolve(answered);
+                };
+            })"""
+        )
+        assert answered == ["kernel_info_request"]
+
+
 def test_a_page_whose_kernel_died_says_so(browser, server):
     with visiting(browser, server.url) as page:
         expect(page.get_by_test_id("line")).to_be_visible()

@@ -3,22 +3,26 @@
 import gc
 import io
 import itertools
+import json
 import subprocess
 import sys
 import threading
 import warnings
 import weakref
 import zipfile
+from contextlib import suppress
 
 import numpy as np
 import pandas as pd
 import pytest
+from PIL import Image
 from scipy import ndimage
 
 import dnninf_widgets as dw
 import kernel_core as kc
 from dnninf_widgets.dashboards.features_tab import FeaturesTab
-from dnninf_widgets.dashboards.region_tab import RegionTab
+from dnninf_widgets.dashboards.region_tab import RegionTab, _OwnExplorer
+from dnninf_widgets.widgets import line_view
 from dnninf_widgets.widgets.upload import UploadedFile
 from dnninf_widgets.widgets.worker import Worker
 from tests.widgets.browsing import ROOT, until
@@ -93,6 +97,103 @@ def test_a_chosen_blob_with_estimated_noise(paper, two_squares, tmp_path):
     assert explorer.wait().result.mask[17, 24]
     explorer.save(tmp_path / "blobs.dnninf")
     pd.testing.assert_frame_equal(kc.load(tmp_path / "blobs.dnninf").to_frame(), explorer.blobs.to_frame())
+
+
+@pytest.mark.parametrize("at", [(0, 31), (-6, -6), (99, 0), (6,)])
+def test_a_pixel_in_no_blob_does_not_pass_for_the_largest(paper, two_squares, at):
+    explorer = dw.HomotopyExplorer(paper, two_squares, sigma=1.0, min_area=30)
+    for _ in ("before the blobs are known", "and after"):
+        explorer.select(at)
+        with pytest.raises(kc.NoRegionError, match="The largest is on show"):
+            explorer.wait()
+    explorer.controls["threshold"].value = 0.6
+    assert len(explorer.wait().result.pixels) == explorer.blobs.to_frame()["area"].max()
+
+
+def test_a_blob_that_only_the_adjustment_rules_out_says_so():
+    image = np.zeros((20, 20))
+    image[::4, ::4], image[8, 8], image[12, 12] = 2.0, 7.5, 40.0
+    explorer = dw.HomotopyExplorer(lambda x: x, image, sigma=1.0, region=kc.Threshold(1.5), blobs=(8, 8)).wait()
+    assert explorer.result.pvalue < 0.05 < explorer.blobs.adjusted_pvalues[explorer.blobs.labels[8, 8] - 1]
+    assert "the test cannot tell (adjusted p" in explorer._view.aside
+    explorer.select((12, 12))
+    assert "it still stands out" in explorer.wait()._view.aside
+
+
+def test_an_old_result_stays_dimmed_and_cannot_be_downloaded_while_the_next_is_on_its_way(two_squares):
+    held, release = threading.Event(), threading.Event()
+
+    def network(image):
+        if explorer and explorer.controls["threshold"].value == 2.5:
+            held.set()
+            release.wait(60)
+        return image
+
+    explorer = None
+    explorer = dw.HomotopyExplorer(network, two_squares, sigma=1.0, region=kc.Threshold(2.0)).wait()
+    threshold = explorer.controls["threshold"]
+    explorer.observe(lambda change: setattr(threshold, "value", 2.5), "result")  # just as a result is being shown
+    threshold.value = 2.2
+    assert held.wait(60)
+    dimmed = "dn-stale" in explorer._frame._dom_classes
+    threading.Timer(0.2, release.set).start()
+    assert "not ready" in ask(explorer._download, kind="csv")[0].get("error", "")
+    assert dimmed
+    assert "2.5" in explorer.wait().result.region
+
+
+def test_a_zoom_does_not_draw_the_old_line_over_a_new_result(paper, two_squares, monkeypatch):
+    old, new = (kc.selective_test(paper, two_squares, sigma=sigma) for sigma in (1.0, 1.1))
+    view, draw = line_view.LineView(None), line_view.line_figure
+    view.show(old, old.mask)
+    arriving = threading.Thread(target=view.show, args=(new, new.mask))
+
+    def slowly(result, *parts):
+        if result is old:
+            arriving.start()
+            arriving.join(0.3)
+        return draw(result, *parts)
+
+    monkeypatch.setattr(line_view, "line_figure", slowly)
+    ask(view, kind="window", low=0, high=1)
+    arriving.join()
+    assert json.loads(view._figure)["layout"]["xaxis"]["range"] == draw(new)["layout"]["xaxis"]["range"]
+
+
+def test_an_observer_may_save_each_result(paper, two_squares, tmp_path):
+    explorer = dw.HomotopyExplorer(paper, two_squares, sigma=1.0).wait()
+    explorer.observe(lambda change: explorer.save(tmp_path / "latest.dnninf"), "result")
+    explorer.controls["threshold"].value = 0.6
+    assert explorer.wait(20).result.pvalue == kc.load(tmp_path / "latest.dnninf").pvalue
+
+
+def test_each_choice_of_contrast_has_its_own_words_and_no_budget_is_spelled_out(paper, two_squares):
+    explorer = dw.HomotopyExplorer(paper, two_squares, sigma=1.0, contrast=kc.Neighborhood(2), time_budget=np.inf)
+    assert len(dict(explorer.controls["contrast"].options)) == 4
+    assert executed(explorer.code, network=paper, image=two_squares)["result"].pvalue == explorer.wait().result.pvalue
+
+
+def test_every_remedy_that_is_reworded_is_one_that_the_core_gives(paper, two_squares):
+    """`_PHRASES` match the core's wording, and would do nothing, unnoticed, if that changed."""
+    cam, nuclei = map(kc.data.example_network, ("cam", "nuclei"))
+    fixed = kc.Network(lambda image: image, (8, 8, 1))
+    faint = two_squares / np.abs(two_squares).max()
+    said = ""
+    for network, image, options in [
+        (ROOT / "tests/reference/models/unet.onnx", np.tile(two_squares, (4, 3)), {"time_budget": 1e-9, "rtol": 0}),
+        (paper, two_squares, {"sigma": 0.3}),
+        (cam, two_squares, {}),
+        (paper, two_squares, {"region": kc.CAM()}),
+        (paper, two_squares, {"region": kc.Threshold(channel=5)}),
+        (fixed, two_squares, {}),
+        (paper, 1000 * two_squares, {"sigma": 1000.0}),
+        (nuclei, faint, {}),
+    ]:
+        explorer = _OwnExplorer(network, image, **{"sigma": 1.0} | options)
+        with suppress(kc.InputError):
+            explorer.wait()
+        said += explorer.error + explorer._view.aside
+    assert [python for python, words in _OwnExplorer._PHRASES.items() if words not in said] == []
 
 
 def test_running_again_draws_the_same_noise_and_tries_are_counted(paper, two_squares):
@@ -218,6 +319,36 @@ def test_relevance_reuses_fits_and_counts_what_was_deleted(pixels, tmp_path, mon
     assert list(explorer.result.masks) == [HOSTILE]
 
 
+@pytest.mark.parametrize("columns", [None, [2, 0, 1], ["c", "a", "b"], [2.5, 0.0, 1.0]])
+def test_the_python_call_tests_the_same_columns_and_only_those_that_were_run(pixels, columns):
+    X, y = pixels[0][:, 0, :3], pixels[1]
+    X = X if columns is None else pd.DataFrame(X, columns=columns)
+    explorer = dw.RelevanceExplorer("linear", X, y, regions={"used": [True, False, False]}, n_splits=1).run().wait()
+    explorer.regions["not run"] = [False, True, False]
+    pd.testing.assert_frame_equal(executed(explorer.code, X=X, y=y)["result"].to_frame(), explorer.result.to_frame())
+
+
+def test_saving_waits_for_the_run_unless_an_observer_asks(pixels, tmp_path):
+    explorer = dw.RelevanceExplorer("linear", *pixels, regions={"used": np.s_[:1, :1]}, n_splits=1)
+    explorer.observe(lambda change: explorer.save(tmp_path / "latest.dnninf"), "result")
+    explorer.run().save(tmp_path / "asked.dnninf")
+    for name in ("asked.dnninf", "latest.dnninf"):
+        assert kc.load(tmp_path / name)["result"].pvalues.equals(explorer.wait(20).result.pvalues)
+
+
+def test_resuming_never_shows_a_pvalue_for_a_region_as_it_was_before(pixels, monkeypatch):
+    monkeypatch.setattr("dnninf_widgets.widgets.worker._UPDATE_EVERY", 0)
+    explorer, shown = dw.RelevanceExplorer("linear", *pixels, regions={"a": np.s_[:1, :1]}, n_splits=2, n_jobs=1), []
+    explorer.observe(lambda change: explorer.cancel(), "result")
+    assert explorer.run().wait().result.running
+    explorer.unobserve_all("result")
+    explorer.regions["a"] = np.s_[4:, 4:]
+    explorer.observe(lambda change: shown.append(change.new), "result")
+    explorer._worker.resume()
+    explorer.wait()
+    assert shown == []
+
+
 def test_nothing_shown_depends_on_the_inference_rows(pixels):
     X, y = pixels
     first = dw.RelevanceExplorer("linear", X, y)
@@ -263,6 +394,28 @@ def test_a_visitors_table_and_folder(tmp_path, monkeypatch):
     tab.controls["file"].value = UploadedFile("scans.zip", stream.getvalue())
     assert tab.wait().explorer.selector._shape == [64, 64]
     assert tab.explorer.regions == {}
+
+
+def test_a_visitors_groups_outlast_a_change_of_data_and_quick_changes_of_learner():
+    tab = FeaturesTab()
+    tab.controls["source"].value = "penguins"
+    tab.wait().explorer.regions = {"mine": ["island"]}
+    tab.controls["source"].value = "own"
+    tab.wait().controls["source"].value = "penguins"
+    for learner in kc.relevance.READY_MADE:
+        tab.controls["learner"].value = learner
+    assert list(tab.wait().explorer.regions) == ["mine"]
+
+
+def test_a_visitors_colour_photograph_goes_to_a_model_of_grey_images(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Image.fromarray((kc.data.nuclei().image[..., None] * [1.2, 1.0, 0.8]).astype(np.uint8)).save("photo.png")
+    tab = RegionTab()
+    tab.controls["source"].value = "own"
+    tab.controls["image"].value = UploadedFile("photo.png", (tmp_path / "photo.png").read_bytes())
+    result = tab.wait().explorer.wait().result
+    assert "averaged" in tab._status.state.notes[-1]
+    assert executed(tab.explorer.code)["result"].log_pvalue == result.log_pvalue
 
 
 def test_a_visitors_classifier_and_the_release_of_replaced_data(monkeypatch):
