@@ -6,7 +6,6 @@ Times run from the page's own event to the change on the page. Results go to ben
 """
 
 import base64
-import json
 import statistics
 import sys
 import tempfile
@@ -15,11 +14,11 @@ from contextlib import ExitStack
 from pathlib import Path
 
 import numpy as np
+from common import record
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 from tests.widgets.browsing import ROOT, chromium, drag, serving, until, visiting, write_notebook
 
-RESULTS = ROOT / "benchmarks" / "results" / "widgets.json"
 NOTEBOOK = f"""
 import ipywidgets as widgets, numpy as np
 import dnninf_widgets as dw, kernel_core as kc
@@ -246,13 +245,10 @@ def lessons(browser, folder):
 
 def main():
     parts = {part.__name__: part for part in (explore, dashboard, crowd, lessons)}
-    results = json.loads(RESULTS.read_text()) if RESULTS.exists() else {}
     with chromium() as browser:
         for name in sys.argv[1:] or parts:
             with tempfile.TemporaryDirectory() as folder:
-                results[name] = parts[name](browser, Path(folder))
-            print(*(f"{what}: {figures}" for what, figures in results[name].items()), sep="\n", flush=True)
-            RESULTS.write_text(json.dumps(results, indent=1) + "\n")
+                record("widgets", name, parts[name](browser, Path(folder)))
 
 
 if __name__ == "__main__":

@@ -16,7 +16,8 @@ _RESULTS = {
 def _html(result: object) -> str:
     from .figures.results import result_html
 
-    return str(result_html(result))
+    # Jupyter would take what lies between two dollar signs, as in users' column names, for a formula.
+    return f'<div class="tex2jax_ignore mathjax_ignore">{result_html(result)}</div>'
 
 
 def register_formatters() -> None:

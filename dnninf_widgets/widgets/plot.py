@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import gzip
-import json
 from functools import cache
 from importlib.resources import files
 from typing import Any
 
-import numpy as np
 import traitlets
+from plotly.io.json import to_json_plotly
 
 from ..figures.style import INK, Spec
 from .element import Element, Reply, source
@@ -19,11 +18,6 @@ from .element import Element, Reply, source
 def plotly_script() -> bytes:
     """The copy of plotly.js that comes with plotly, compressed."""
     return gzip.compress((files("plotly") / "package_data" / "plotly.min.js").read_bytes(), 6)
-
-
-def _listed(value: np.ndarray | np.generic) -> object:
-    """Arrays as JSON lists, which keep every bit of a float64. What is not finite becomes a gap."""
-    return np.where(np.isfinite(value), value, None).tolist() if value.dtype.kind == "f" else value.tolist()  # type: ignore[call-overload]
 
 
 class Plot(Element):
@@ -53,7 +47,7 @@ class Plot(Element):
 
     def draw(self, figure: Spec | Any) -> None:
         """Replace the figure. None clears it."""
-        self._figure = figure.to_json() if hasattr(figure, "to_json") else json.dumps(figure, default=_listed)
+        self._figure = to_json_plotly(figure)
 
     def _answer_plotly(self, content: dict[str, Any], buffers: list[memoryview]) -> Reply:
         return {}, [plotly_script()]

@@ -1,5 +1,6 @@
 import base64
 import io
+import json
 import re
 from xml.etree import ElementTree
 
@@ -86,6 +87,11 @@ def test_qq_points_are_the_order_statistics_over_beta_bounds():
     assert np.allclose(points.y, -np.log10(np.sort(p)))
     assert np.allclose(points.x, -np.log10(np.arange(1, 51) / 51))
     assert 10 ** -max(band.y) < stats.beta.ppf(0.025, 1, 50)  # simultaneous, so wider than a pointwise band
+
+
+def test_a_missing_value_in_a_users_figure_is_a_gap_that_a_browser_can_parse():
+    view = dw.Plot({"data": [{"y": [1, float("nan")], "x": np.array([0.1 + 0.2, np.inf])}]})
+    assert json.loads(view._figure) == {"data": [{"y": [1, None], "x": [0.1 + 0.2, None]}]}
 
 
 def test_rounding_never_crosses_the_level():

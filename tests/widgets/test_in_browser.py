@@ -51,6 +51,9 @@ upload.observe(lambda change: tell("digest", hashlib.sha256(change.new.content).
 own = RegionTab()
 own.controls["source"].value = "own"
 
+prices = {{"Price ($)": ["b"], "Tax ($)": ["c"]}}
+display(dw.RelevanceExplorer("linear", table, table["b"] + table["c"] + y / 9, regions=prices).run().wait().result)
+
 names = ["selector", "setter", "explorer", "columns", "slow", "live", "upload", "own"]
 widgets.VBox([globals()[name].add_class("the-" + name) for name in names])
 """
@@ -228,6 +231,11 @@ def test_a_hostile_column_name_stays_text(page):
     with page.expect_download() as download:
         part.get_by_role("button", name="Download CSV").click()
     assert pd.read_csv(download.value.path())["name"].tolist() == ["'" + HOSTILE, "b", "c"]
+
+
+def test_dollar_signs_in_a_shown_result_are_no_formula(page):
+    sentence = page.locator(".jp-RenderedHTML p", has_text="There is evidence that each of")
+    expect(sentence).to_contain_text("“Price ($)” and “Tax ($)”", timeout=5000)
 
 
 def test_uploads_are_refused_past_the_limit_and_arrive_whole_below_it(page, told, tmp_path):
