@@ -21,19 +21,23 @@ _MOST_DOTS, _TAIL_DOTS = 200, 30  # a browser draws a line far faster than its p
 _DEEPEST = 20  # on the log scale, smaller p-values are drawn at this height
 
 
-def as_series(pvalues: Any) -> Series:
+def as_columns(pvalues: Any) -> Series:
     """Named arrays of p-values from a study, a dict, a DataFrame or one array. NaN stands for no p-value."""
-    pvalues = getattr(pvalues, "pvalues", pvalues)
+    pvalues = pvalues.aligned_pvalues if hasattr(pvalues, "aligned_pvalues") else getattr(pvalues, "pvalues", pvalues)
     named = pvalues if isinstance(pvalues, Mapping) or hasattr(pvalues, "columns") else {"p-values": pvalues}
     series = {}
     for name, values in named.items():
         try:
-            array = np.array(values, dtype=float).ravel()
-            series[str(name)] = array = array[~np.isnan(array)]
-            kc.studies.rejection_rate(array)
+            series[str(name)] = array = np.array(values, dtype=float).ravel()
+            kc.studies.rejection_rate(array[~np.isnan(array)])
         except (TypeError, ValueError) as error:
             raise kc.InputError(f"The series {str(name)!r} cannot be drawn: {error}") from None
     return series
+
+
+def as_series(pvalues: Any) -> Series:
+    """`as_columns` without the gaps."""
+    return {name: values[~np.isnan(values)] for name, values in as_columns(pvalues).items()}
 
 
 def _colours(series: Series) -> list[str]:

@@ -15,7 +15,7 @@ from kernel_core.validation import real_number, whole_number
 
 from ..figures import markup
 from ..figures.calls import call
-from ..figures.qq import Series, as_series, histogram_figure, qq_figure, rates_html
+from ..figures.qq import Series, as_columns, as_series, histogram_figure, qq_figure, rates_html
 from .download import Download
 from .panel import Panel, button, field, on_change, row, set_visible, stack
 from .plot import Plot
@@ -129,10 +129,10 @@ class QQPlot(Panel):
             self.pvalues = update.partial
 
     def to_frame(self) -> Any:
-        """The p-values as a DataFrame, a column for each series."""
+        """The p-values as a DataFrame, a column for each series. A row is one draw, with NaN where a test gave none."""
         import pandas as pd
 
-        return pd.DataFrame({name: pd.Series(values) for name, values in self.pvalues.items()})
+        return pd.DataFrame({name: pd.Series(values) for name, values in self._columns.items()})
 
     @property
     def code(self) -> str:
@@ -164,7 +164,8 @@ class QQPlot(Panel):
 
     @traitlets.validate("pvalues")
     def _check(self, proposal: Any) -> Series:
-        return as_series(proposal.value)
+        self._columns = as_columns(proposal.value)
+        return as_series(self._columns)
 
     @traitlets.observe("pvalues")
     def _redraw(self, change: object = None) -> None:

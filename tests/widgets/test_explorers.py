@@ -277,6 +277,18 @@ def test_draws_add_up_to_one_study_and_reset_starts_it_again():
     assert np.array_equal(plot.draw(4).wait().pvalues["least"], direct[:4])
 
 
+def test_a_row_of_the_qq_plots_table_is_one_draw():
+    def sometimes(p, rng):
+        if p < 0.3:
+            raise kc.NoRegionError("Nothing was marked.")
+        return p
+
+    plot = dw.QQPlot(source=lambda rng: rng.random(), tests={"always": lambda p, rng: p, "sometimes": sometimes})
+    frame = plot.draw(30).wait().to_frame()
+    assert frame["sometimes"].equals(frame["always"].where(frame["always"] >= 0.3))
+    assert len(plot.pvalues["sometimes"]) < 30
+
+
 def test_qq_plot_thins_what_it_sends_and_refuses_what_is_no_pvalue():
     p = np.random.default_rng(0).random(100_000)
     plot = dw.QQPlot({"a": p, "b": [0.1, np.nan], "none": []})
