@@ -77,6 +77,10 @@ def _header_row(cells: Cells, numeric: np.ndarray, notes: list[str]) -> tuple[in
     if np.any((counts[:top] >= counts[top]) & cells.number[head[:top]].any(axis=1)):
         notes.append(f"{_quoted(cells, top)} is taken as the column names. If there is data above it, give header=.")
 
+    steps = np.diff(cells.row_numbers[top : top + 3])
+    if not numeric.any() and len(steps) == 2 and steps[0] > steps[1]:  # a table of text alone gives no other sign
+        notes.append(f"{_quoted(cells, top)} is taken as the column names. If it is a title, give header=.")
+
     first = head[top, numeric & filled[top]]
     if len(head) == top + 1 or first.size == 0 or cells.word[first].any():
         return top, True

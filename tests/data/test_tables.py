@@ -103,6 +103,7 @@ def test_shapes_that_mislead(text, columns, last):
         ("a,b\n1,1\n2,2\n3,<0.5\n", "'b' is read as text, because of '<0.5' in row 4", 3),
         ("a,b\n1,Male\n2,male\n", "both 'Male' and 'male'", 2),
         ("a,b,c\n1,2,3\n4,5\n", "end early, first row 3", 2),
+        ("Trial 7, second run\n\nsite,sex\nBern,f\nGenf,m\n", "If it is a title, give header=", 3),
         ("id,mass, g,age\n1,3.5,20\n2,4.5,30\n", "fewer cells than there are column names", 2),
         ("id,age,dose\n1,20,2,5\n2,30,3,5\n", "one more cell than there are column names", 2),
         ("a,b\n12%,x\n0,x\n0.15,y\n", "'12%' in row 2 and '0.15' in row 4", 3),
