@@ -16,6 +16,7 @@ from kernel_core.validation import image_array, real_number
 
 _ROUNDING = 1e-6  # allows for a matrix that was built in float32
 _ROOT_STEPS = 400
+_FEWEST_PIXELS = 8  # from which to tell how the channels are related
 _CHECKED: dict[bytes, Array] = {}
 
 
@@ -182,22 +183,30 @@ class Operator(Noise):
         return length * (weights @ np.array(basis[: len(weights)])), converged
 
 
-def single_source(image: Array, sigma: float = 0.0) -> Array | None:
+def single_source(image: Array, sigma: float) -> Array | None:
     """If the channels are copies of one grey image, perhaps each rescaled: their relative gains, as one row.
 
-    Compression leaves copies slightly different, but far less so than independent noise of size ``sigma`` would.
+    Compression leaves copies slightly different, but far less so than independent noise of size ``sigma`` would. As
+    ``sigma`` may be overstated, they must also differ far less than they vary.
     """
-    if image.shape[1] == 1 or len(image) < 8:
+    if image.shape[1] == 1 or len(image) < _FEWEST_PIXELS:
         return None
     for sample in (image[:: max(len(image) // 64, 1)], image):
         centred = sample - sample.mean(axis=0)
         values, vectors = np.linalg.eigh(centred.T @ centred)
-        if values[-2] > max(1e-9 * values[-1], len(sample) * (sigma / 4) ** 2):
+        if values[-2] > max(1e-9 * values[-1], min(len(sample) * sigma**2, values[-1]) / 16):
             return None
     return (vectors[:, -1] / np.abs(vectors[:, -1]).max())[None] if values[-1] > 0 else None
 
 
-def _per_pixel(sigma: ArrayLike, sides: tuple[int, ...], channels: int, include: Mask | None) -> Array:
+def _noisy_channels(image: Array) -> Mask:
+    """All but those that hold one value beside others that vary, as an unused colour does."""
+    varies = np.array([(channel != channel[0]).any() for channel in image.T])
+    return varies if varies.any() and len(image) >= _FEWEST_PIXELS else np.ones_like(varies)
+
+
+def _per_pixel(sigma: ArrayLike, sides: tuple[int, ...], channels: int, include: Mask | None) -> tuple[Array, float]:
+    """An array ``sigma`` as pixels by channels, and its size on the included pixels of its quietest channel."""
     array = image_array(sigma, "sigma")
     if array.shape not in (sides, (*sides, 1), (*sides, channels), (channels,)):
         raise InputError(
@@ -208,26 +217,33 @@ def _per_pixel(sigma: ArrayLike, sides: tuple[int, ...], channels: int, include:
     tested = array if include is None or len(array) == 1 else array[include]
     if tested.min() <= 0 or array.min() < 0:
         raise InputError(f"sigma must be positive; its least is {array.min():g}. Leave pixels out with include=.")
-    return array
+    return array, math.sqrt((tested**2).mean(axis=0).min())
+
+
+def _from_sigma(sigma: Any, counted: Array, sides: tuple[int, ...], include: Mask | None) -> Noise:
+    channels = counted.shape[1]
+    if isinstance(sigma, float) or np.ndim(sigma) == 0:
+        sigma = typical = real_number("sigma", sigma, above=0)
+    else:
+        sigma, typical = _per_pixel(sigma, sides, channels, include)
+    if channels == 1:
+        return Independent(sigma)
+    if (grey := single_source(counted, typical)) is not None:
+        return Channels(Independent(sigma if isinstance(sigma, float) else sigma.max(axis=1, keepdims=True)), grey)
+    noisy = _noisy_channels(counted)
+    return Independent(sigma if noisy.all() else sigma * noisy[None])
 
 
 def noise_model(sigma: Any, covariance: Any, image: Array, sides: tuple[int, ...], include: Mask | None) -> Noise:
     """The noise that the user's arguments describe, for an image of pixels by channels."""
-    if (sigma is None) == (covariance is None):
+    if (sigma is None) == (covariance is None) or hasattr(sigma, "for_image"):
         raise InputError(
-            "Give exactly one of sigma= and covariance=. If you do not know the noise, "
+            "Give exactly one of sigma=, a standard deviation, and covariance=. If you do not know the noise, "
             "pass covariance=estimate_noise(image)."
         )
     (pixels, channels), counted = image.shape, image if include is None else image[include]
     if sigma is not None:
-        if isinstance(sigma, float) or np.ndim(sigma) == 0:
-            sigma = real_number("sigma", sigma, above=0)
-        else:
-            sigma = _per_pixel(sigma, sides, channels, include)
-        grey = single_source(counted, sigma if isinstance(sigma, float) else sigma.min())
-        if grey is None:
-            return Independent(sigma)
-        return Channels(Independent(sigma if isinstance(sigma, float) else sigma.max(axis=1, keepdims=True)), grey)
+        return _from_sigma(sigma, counted, sides, include)
     noise: Noise
     if hasattr(covariance, "for_image"):
         noise = covariance.for_image(sides, channels, single_source(counted, covariance.sigma))
@@ -242,7 +258,7 @@ def noise_model(sigma: Any, covariance: Any, image: Array, sides: tuple[int, ...
         noise = given = Operator(matrix) if operator else Matrix(matrix.astype(float, copy=False))
         if matrix.shape[0] < image.size:
             grey = single_source(counted, math.sqrt(abs(given.trace) / pixels))
-            noise = Channels(noise, np.eye(channels) if grey is None else grey)
+            noise = Channels(noise, np.eye(channels)[_noisy_channels(counted)] if grey is None else grey)
     if include is not None and not include.all() and not np.ptp(image[~include], axis=0).any():
         within = Within(noise, include)  # what was left out is blank, as around a skull
         within.cautious = noise.cautious

@@ -8,14 +8,13 @@ variogram, since a free estimate of each lag would be far too noisy on a small i
 from __future__ import annotations
 
 import functools
-import itertools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 from scipy import fft, ndimage, optimize
 
 from kernel_core.errors import InputError
@@ -26,7 +25,7 @@ from kernel_core.selective.selection import included
 from kernel_core.validation import has_channels, image_array
 
 _FEWEST_PIXELS = 48
-_LONGEST_LAG = 10
+_NEAR = 10  # every lag up to this is measured; further ones are sampled, and only if the correlation reaches them
 _CAUTION = 1.5  # standard errors
 
 
@@ -40,34 +39,39 @@ class _Stationary(Noise):
 
     def __init__(self, estimate: NoiseEstimate, sides: tuple[int, ...]) -> None:
         self._estimate, self._sides = estimate, sides
+        self._spectra: dict[tuple[int, ...], Array] = {}
 
-    def _filter(self, field: Array, sides: tuple[int, ...], power: float) -> Array:
-        padded = self._padded(sides)
-        gain = _spectrum(self._estimate, padded)
-        filtered = fft.irfftn(fft.rfftn(field, padded) * (gain if power == 1 else gain**power), padded)
-        return filtered[tuple(map(slice, sides))].reshape(-1, 1)
-
-    def _padded(self, sides: tuple[int, ...]) -> tuple[int, ...]:
-        """Sides so long that less than 1e-5 of the correlation wraps around."""
+    def _padded(self, sides: tuple[int, ...], least: int) -> tuple[int, ...]:
+        """Sides so long that less than 1e-5 of the correlation wraps around, or that no lag of the window does."""
         lengths, power = self._estimate.lengths, self._estimate.power
-        reaches = [math.ceil(length * 12 ** (1 / power)) for length in lengths]
+        reaches = [min(math.ceil(x * 12 ** (1 / power)), max(s, least)) for x, s in zip(lengths, sides, strict=True)]
         return tuple(fft.next_fast_len(max(s, r) + r, real=True) for s, r in zip(sides, reaches, strict=True))
 
+    def _spectrum(self, padded: tuple[int, ...]) -> Array:
+        if padded not in self._spectra:
+            lags = np.ix_(*(fft.fftfreq(side, 1 / side) for side in padded))
+            self._spectra[padded] = fft.rfftn(self._estimate.correlation_at(lags)).real.copy()
+        return self._spectra[padded]
+
+    def _product(self, vector: Array, sides: tuple[int, ...]) -> Array:
+        padded = self._padded(sides, 24)  # small boxes then share one spectrum
+        return _filtered(vector.reshape(sides), self._spectrum(padded), padded, sides)
+
     def times(self, vector: Array) -> Array:
-        return self._filter(vector.reshape(self._sides), self._sides, 1)
+        return self._product(vector, self._sides)
 
     def times_in(self, box: Box, vector: Array) -> Array:
-        return self._filter(vector.reshape(box.sides), box.sides, 1)
+        return self._product(vector, box.sides)
 
     def draw(self, rng: np.random.Generator, shape: tuple[int, ...]) -> Array:
-        return self._filter(rng.standard_normal(self._padded(self._sides)), self._sides, 0.5)
+        padded = self._padded(self._sides, 12 * _NEAR)
+        # Where the padding cuts a long correlation short, the spectrum dips below zero. Raising it only adds noise.
+        gain = np.sqrt(np.maximum(self._spectrum(padded), 0))
+        return _filtered(rng.standard_normal(padded), gain, padded, self._sides)
 
 
-@functools.lru_cache(maxsize=32)
-def _spectrum(estimate: NoiseEstimate, padded: tuple[int, ...]) -> Array:
-    lags = np.ix_(*(fft.fftfreq(side, 1 / side) for side in padded))
-    correlation = _correlation(lags, estimate.white, estimate.lengths, estimate.power, estimate.norm)
-    return np.maximum(fft.rfftn(correlation).real, 0)
+def _filtered(field: Array, gain: Array, padded: tuple[int, ...], sides: tuple[int, ...]) -> Array:
+    return fft.irfftn(fft.rfftn(field, padded) * gain, padded)[tuple(map(slice, sides))].reshape(-1, 1)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -97,12 +101,15 @@ class NoiseEstimate:
     @property
     def correlation(self) -> tuple[float, ...]:
         """The correlation between neighbours along each axis."""
-        steps = np.eye(len(self.lengths))
-        return tuple(_correlation(list(steps), self.white, self.lengths, self.power, self.norm).tolist())
+        return tuple(self.correlation_at(list(np.eye(len(self.lengths)))).tolist())
+
+    def correlation_at(self, lags: Sequence[Array]) -> Array:
+        """The correlation at these lags, which are given axis by axis."""
+        return _correlation(lags, self.white, self.lengths, self.power, self.norm)
 
     def for_image(self, sides: tuple[int, ...], channels: int, grey: Array | None = None) -> Noise:
         """The noise of an image with these sides. ``grey`` holds the channels' gains if they are copies of one."""
-        if len(sides) != len(self.lengths) and self._reread is not None:
+        if self._reread is not None and (len(sides), channels) != (len(self.lengths), len(self.channel_covariance)):
             return self._reread(len(sides), channels).for_image(sides, channels, grey)
         values, vectors = np.linalg.eigh(self.channel_covariance)
         mixing = (vectors * np.sqrt(np.maximum(values, 0))).T[values > 1e-9 * values[-1]]
@@ -151,27 +158,32 @@ def _plain_part(field: Array, keep: Mask) -> Mask:
     return keep
 
 
-def _squared_gaps(field: Array, keep: Mask, reach: Sequence[int]) -> Array:
+def _lags(reach: int) -> NDArray[np.int64]:
+    """The lags at which the variogram is measured along one axis, both ways."""
+    lags = np.append(np.arange(_NEAR), np.geomspace(_NEAR, reach, 9).round()) if reach > _NEAR else np.arange(reach + 1)
+    return np.union1d(-lags, lags).astype(np.int64)
+
+
+def _squared_gaps(field: Array, keep: Mask, lags: Sequence[NDArray[np.int64]]) -> Array:
     """For each lag, the sum of half the squared differences over pairs of kept pixels, and the number of pairs."""
-    padded = [fft.next_fast_len(side + lag, real=True) for side, lag in zip(field.shape, reach, strict=True)]
+    padded = [fft.next_fast_len(side + int(axis[-1]), real=True) for side, axis in zip(field.shape, lags, strict=True)]
     values = np.where(keep, field - field[keep].mean(), 0.0)
     ones, plain, squares = (fft.rfftn(part, padded) for part in (keep.astype(float), values, values**2))
-    lags = np.ix_(*(np.arange(-lag, lag + 1) for lag in reach))
     spectra = (squares * ones.conj()).real - np.abs(plain) ** 2, np.abs(ones) ** 2
-    return np.array([fft.irfftn(spectrum, padded)[lags] for spectrum in spectra])
+    return np.array([fft.irfftn(spectrum, padded)[np.ix_(*lags)] for spectrum in spectra])
 
 
 def _fit(
-    lags: Array, variogram: Array, pairs: Array, count: int
+    lags: Array, variogram: Array, pairs: Array, cells: Array, count: int
 ) -> tuple[float, float, tuple[float, ...], float, float]:
-    """The variance, and the parameters of the correlation. ``lags`` is axes by lags."""
+    """The variance, and the parameters of the correlation. ``lags`` is axes by lags; each stands for ``cells`` lags."""
     rank, distance = len(lags), np.sqrt((lags**2).sum(axis=0))
-    sill = float(np.average(variogram, weights=pairs))
+    sill = float(np.average(variogram, weights=pairs * cells))
     nearest = [variogram[(distance == 1) & (lag != 0)] for lag in lags]
     drops = np.array([1 - values.mean() / sill if len(values) else 0.0 for values in nearest])
     if max(drops.max(), drops.sum() / math.sqrt(rank)) * math.sqrt(count) < 2.5:
         return sill, 1.0, (1.0,) * rank, 1.0, 1.0
-    weights = np.sqrt(pairs / pairs.max()) / distance ** (rank / 2 + 0.5)
+    weights = np.sqrt(cells * pairs / pairs.max()) / distance ** (rank / 2 + 0.5)
 
     def unpack(x: Array) -> tuple[float, float, tuple[float, ...], float, float]:
         power = float(x[2])
@@ -208,7 +220,7 @@ class _Images:
 
     @staticmethod
     def _split(array: Array, rank: int, channels: int) -> list[Array]:
-        if array.ndim == rank or not (array.shape[-1] <= 4 or array.shape[-1] == channels):
+        if array.ndim == rank or not (has_channels(array.shape[-2:]) or array.shape[-1] == channels):
             array = array[..., None]
         if array.ndim not in (rank + 1, rank + 2):
             raise InputError(
@@ -244,31 +256,45 @@ def estimate_noise(images: ArrayLike | Sequence[ArrayLike], include: ArrayLike |
 
 
 def _estimate(arrays: list[Array], include: ArrayLike | None) -> NoiseEstimate:
-    rank, share = arrays[0].ndim - 1, 1.0
+    share = 1.0
     if len(arrays) > 1 and len({array.shape for array in arrays}) == 1:  # what they have in common is signal
         common = np.mean(arrays, axis=0)
         arrays, share = [array - common for array in arrays], 1 - 1 / len(arrays)
-    reach = [min(_LONGEST_LAG, max(min(array.shape[axis] for array in arrays) // 4, 1)) for axis in range(rank)]
-    sums, count, across = np.zeros(1), 0, np.zeros(1)
+    fields, across = [], np.zeros(1)
     for array in arrays:
         field, wanted = array.mean(axis=-1), included(include, array.shape[:-1])
         keep = _noisy_part(field, np.ones(field.shape, bool) if wanted is None else wanted.reshape(field.shape))
         if keep.sum() < _FEWEST_PIXELS:
             continue
         keep = _plain_part(field, keep)
-        sums, count = sums + _squared_gaps(field, keep, reach), count + int(keep.sum())
+        fields.append((field, keep))
         gaps = np.diff(array, axis=-2)[keep[..., 1:] & keep[..., :-1]]
         across = across + gaps.T @ gaps
-    if not count or not across.mean() > 0:
+    if not across.mean() > 0:
         raise InputError(
             f"Noise cannot be estimated from fewer than {_FEWEST_PIXELS} pixels that vary. "
             "Pass a larger image or several, or give sigma= yourself."
         )
-    lags = np.array(list(itertools.product(*(range(-lag, lag + 1) for lag in reach))), float).T
-    totals, pairs = sums.reshape(2, -1)
+    sides = np.min([array.shape[:-1] for array in arrays], axis=0)
+    reach = np.clip(sides // 4, 1, _NEAR)
+    while True:  # the variance is known only once the lags reach well past the correlation's length
+        estimate = _estimate_within(reach, fields, share)
+        cramped = (estimate.white < 1) & (np.array(estimate.lengths) > 0.3 * reach) & (reach < sides // 2)
+        if not cramped.any():
+            return replace(estimate, channel_covariance=across / across.mean() * estimate.channel_covariance)
+        reach = np.where(cramped, np.minimum(4 * reach, sides // 2), reach)
+
+
+def _estimate_within(reach: NDArray[np.int64], fields: list[tuple[Array, Mask]], share: float) -> NoiseEstimate:
+    """The estimate for the kept pixels of grey images, which hold this share of the noise's variance."""
+    axes = [_lags(longest) for longest in reach]
+    lags = np.array(np.meshgrid(*axes, indexing="ij"), float).reshape(len(axes), -1)
+    cells = functools.reduce(np.multiply.outer, map(np.gradient, axes)).reshape(-1)
+    totals, pairs = functools.reduce(np.add, (_squared_gaps(*each, axes) for each in fields)).reshape(2, -1)
+    count = sum(int(keep.sum()) for _, keep in fields)
     used = (np.arange(len(pairs)) > len(pairs) // 2) & (pairs > 0.5) & (totals > 1e-12 * totals.max())
-    variance, white, lengths, power, norm = _fit(lags[:, used], totals[used] / pairs[used], pairs[used], count)
-    area = float(_correlation(list(lags), white, lengths, power, norm).sum())
+    variogram = totals[used] / pairs[used]
+    variance, white, lengths, power, norm = _fit(lags[:, used], variogram, pairs[used], cells[used], count)
+    area = float(_correlation(list(lags), white, lengths, power, norm) @ cells)
     margin = math.exp(min(_CAUTION * math.sqrt(2 * area / (count * share)), 0.5))
-    covariance = across / across.mean() * variance / share * margin
-    return NoiseEstimate(covariance, white, lengths, power, norm)
+    return NoiseEstimate(np.array([[variance / share * margin]]), white, lengths, power, norm)

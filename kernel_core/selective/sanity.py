@@ -25,7 +25,7 @@ def advice(selector: Selector, image: Array, noise: Noise, include: Mask | None)
     notes = [_range(selector.model, selector.shape, image)] if isinstance(selector.model, Network) else []
     if isinstance(noise, Channels) and len(noise.mixing) == 1 and not noise.cautious:  # grey stored as colour
         image, noise = image[:, [np.abs(noise.mixing).argmax()]], noise.each
-    if isinstance(noise, Independent) and isinstance(noise.sigma, float):
+    if isinstance(noise, Independent):
         notes.append(_noise(image, noise.sigma, include))
     return " ".join(filter(None, notes))
 
@@ -69,21 +69,26 @@ def _saturates(network: Network, shape: tuple[int, ...], image: Array) -> bool:
     return bool(np.median(np.ptp(values, axis=1) if last.kind is Kind.SOFTMAX else np.abs(values)) > 60)
 
 
-def _noise(image: Array, sigma: float, include: Mask | None) -> str:
+def _noise(image: Array, sigma: float | Array, include: Mask | None) -> str:
     step = (len(image) // _PAIRS) | 1
-    gaps = image[1::step] - image[:-1:step]
+    firsts, seconds = slice(0, -1, step), slice(1, None, step)
+    gaps = image[seconds] - image[firsts]
+    if not isinstance(sigma, float):
+        sigma = np.broadcast_to(sigma, image.shape)
+        spread = np.hypot(sigma[firsts], sigma[seconds]) / math.sqrt(2)
+        gaps, sigma = np.divide(gaps, spread, out=np.zeros_like(gaps), where=spread > 0), 1.0
     if include is not None:
-        gaps = gaps[include[1::step] & include[:-1:step]]
+        gaps = gaps[include[firsts] & include[seconds]]
     if len(gaps) < 200:
         return ""
-    sizes, chance = np.abs(gaps[:, 0]), 6 / math.sqrt(len(gaps))
-    sizes.partition(len(sizes) // 2)
-    ratio = sizes[len(sizes) // 2] / (_MEDIAN_GAP * sigma)
-    if ratio > 1.15 + chance:
+    sizes, chance = np.abs(gaps), 6 / math.sqrt(len(gaps))
+    sizes.partition(len(sizes) // 2, axis=0)
+    ratios = [size / (_MEDIAN_GAP * sigma) for size in sizes[len(sizes) // 2].tolist()]
+    if max(ratios) > 1.15 + chance:
         finding = "Neighbouring pixels differ more than sigma allows."
-    elif 0 < ratio < 1 / (1.15 + chance):
+    elif any(0 < ratio < 1 / (1.15 + chance) for ratio in ratios):
         finding = "Neighbouring pixels differ less than sigma implies, as they do when noise is correlated."
-    elif gaps.shape[1] > 1 and np.sign(gaps[:, 0] * gaps[:, 1]).mean() > 0.1 + chance:
+    elif len(ratios) > 1 and np.abs(np.triu(np.sign(gaps.T) @ np.sign(gaps), 1)).max() > (0.1 + chance) * len(gaps):
         finding = "The channels vary together, but sigma= takes their noise to be independent."
     else:
         return ""

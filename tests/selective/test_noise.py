@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from scipy import ndimage, sparse
+from scipy import ndimage, signal, sparse
 from scipy.sparse.linalg import aslinearoperator
 
 import kernel_core as kc
@@ -136,3 +136,73 @@ def test_grey_is_recognised_after_rounding_and_beside_a_coloured_label():
         result = kc.selective_test(network, image, include=include, **options)
         rest = include.sum() - result.mask.sum()
         assert result.stderr == pytest.approx(20 * np.sqrt(1 / result.mask.sum() + 1 / rest), rel=0.01)
+
+
+def stderr_in_sigmas(image, **options):
+    """The noise of one pixel's mean over channels, as a test of a fixed disc takes it."""
+    region = disc(len(image), 4)
+    result = kc.selective_test(lambda x: 1.0 * region, image, randomize=0.5, rng=0, **options)
+    rest = options.get("include", np.ones_like(region)).sum() - region.sum()
+    return result.stderr / np.sqrt(1 / region.sum() + 1 / rest)
+
+
+def test_compressed_grey_is_recognised_when_sigma_is_zero_outside_include():
+    include = disc(24, 11)
+    image = noise(0, 24)[..., None] + 0.03 * np.dstack([noise(seed, 24) for seed in (1, 2, 3)])
+    assert stderr_in_sigmas(image, sigma=1.0 * include, include=include) == pytest.approx(1, rel=0.01)
+
+
+@pytest.mark.filterwarnings("ignore::kernel_core.errors.InferenceWarning")
+def test_colour_is_not_taken_for_grey_because_sigma_is_overstated():
+    image = np.dstack([noise(seed) for seed in range(3)])
+    assert stderr_in_sigmas(image, sigma=5.0) == pytest.approx(5 / np.sqrt(3))
+
+
+@pytest.mark.parametrize("options", [{"sigma": 1.0}, {"sigma": np.ones((16, 16))}, {"covariance": np.eye(256)}])
+def test_an_unused_colour_has_no_noise(options):
+    image = np.dstack([noise(0), noise(1), np.zeros((16, 16))])
+    assert stderr_in_sigmas(image, **options) == pytest.approx(np.sqrt(2) / 3)
+
+
+def test_every_channel_and_every_form_of_sigma_is_checked_against_the_image():
+    red, green, sigma = noise(0, 32), noise(1, 32), np.linspace(0.5, 3, 1024).reshape(32, 32)
+    with pytest.warns(kc.InferenceWarning, match="channels vary together"):
+        stderr_in_sigmas(np.dstack([red, green, red]), sigma=1.0)
+    with pytest.warns(kc.InferenceWarning, match="more than sigma"):
+        stderr_in_sigmas(np.dstack([red, 3 * green]), sigma=1.0)
+    with pytest.warns(kc.InferenceWarning, match="more than sigma"):
+        stderr_in_sigmas(3 * sigma * red, sigma=sigma)
+    assert not kc.selective_test(model("paper"), sigma * red, sigma=sigma).advice
+
+
+def slow_signal(seed):
+    return signal.lfilter([1], [1, -0.98], np.random.default_rng(seed).normal(size=4500))[500:]
+
+
+def very_blurred(seed):
+    return ndimage.gaussian_filter(noise(seed, 160), 8)[32:-32, 32:-32]
+
+
+@pytest.mark.parametrize("make", [slow_signal, very_blurred])
+def test_noise_that_is_correlated_over_dozens_of_pixels_holds_the_level(make):
+    def test(seed):
+        image = make(seed)
+        options = {"covariance": kc.estimate_noise(image), "region": kc.Threshold(0.0), "randomize": 0.5, "rng": seed}
+        return kc.selective_test(lambda x: x - x.mean(), image, **options).pvalue
+
+    assert np.mean(np.less_equal(repeat(40, test), 0.05)) <= 0.1
+
+
+def test_products_with_a_long_correlation_are_those_of_its_matrix():
+    estimate, sides = kc.NoiseEstimate(np.eye(1), 0.2, (30.0, 9.0), 1.5, 2.0), (30, 40)
+    rows, columns = (np.subtract.outer(axis, axis) for axis in np.indices(sides).reshape(2, -1))
+    matrix = 0.2 * np.eye(1200) + 0.8 * np.exp(-(np.hypot(rows / 30, columns / 9) ** 1.5))
+    vector = np.random.default_rng(0).normal(size=(1200, 1))
+    np.testing.assert_allclose(estimate.for_image(sides, 1).times(vector), matrix @ vector, atol=1e-9)
+
+
+def test_a_stack_of_volumes():
+    volumes = np.random.default_rng(0).normal(size=(5, 10, 10, 10))
+    options = {"covariance": kc.estimate_noise(volumes[1:]), "randomize": 0.5, "rng": 0}
+    result = kc.selective_test(lambda x: x, volumes[0], **options)
+    assert result.stderr == pytest.approx(np.sqrt(1 / result.mask.sum() + 1 / (~result.mask).sum()), rel=0.05)
