@@ -31,7 +31,11 @@ class Line:
         self.selection, self.pixels, self.alone = selection, pixels, alone
         self._weights = selection.contrast.weights(pixels, selection.selector.sides, selection.include, selection.count)
         self._moved: Array | None = None
-        if alone and selection.image.size > _SMALL and len(selection.selector.shape) > 1:
+        if (
+            selection.image.size > _SMALL
+            and len(selection.selector.shape) > 1
+            and (alone or len(pixels) < selection.area)
+        ):
             within, contrast, moved = self._in_box(self._weights.pixels)
             share, totals = self._weights.everywhere, selection.totals
             variance = np.vdot(contrast, moved) + share * np.vdot(contrast, totals.moved[within])
@@ -73,7 +77,7 @@ class Line:
         selection, gain = self.selection, self.scale / self.stderr**2
         if self._moved is not None:
             return (gain * self._moved).reshape(-1)
-        if everywhere:
+        if everywhere or not self.alone:
             read = np.array([0, len(selection.image) - 1])
         else:
             runs = self.program.receptive_field(self.watched)[0]
@@ -89,14 +93,11 @@ class Line:
 
     @functools.cached_property
     def watched(self) -> NDArray[np.int32]:
-        selection, count = self.selection, self.selection.selector.pixels
-        if self.alone:
-            pixels = [self.pixels, surroundings(self.pixels, selection.selector.sides, None, selection.include)]
-        elif selection.include is not None:
-            pixels = [np.flatnonzero(selection.include)]
-        else:
-            return self.program.everything
-        return np.concatenate([*pixels, np.arange(count, len(selection.margins))]).astype(np.int32)
+        selection = self.selection
+        if not self.alone:
+            return selection.watched
+        border = surroundings(self.pixels, selection.selector.sides, None, selection.include)
+        return selection.with_conditions(self.pixels, border)
 
     def task(self, direction: Array) -> Task:
         """The line as the kernels take it, with fresh notes."""

@@ -8,12 +8,12 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from kernel_core.errors import InputError, NoRegionError
 from kernel_core.network.graph import Array
 from kernel_core.selective import contrasts, sanity
-from kernel_core.selective.boxes import Mask
+from kernel_core.selective.boxes import Mask, Pixels
 from kernel_core.selective.contrasts import Contrast
 from kernel_core.selective.noise import Noise, noise_model
 from kernel_core.selective.regions import Region
@@ -69,6 +69,22 @@ class Selection:
         return len(self.image) if self.include is None else int(np.count_nonzero(self.include))
 
     @functools.cached_property
+    def area(self) -> int:
+        """How many pixels are marked."""
+        return int(np.count_nonzero(self.mask))
+
+    @functools.cached_property
+    def watched(self) -> NDArray[np.int32]:
+        """The margins whose signs make up the whole selection."""
+        if self.include is None:
+            return self.selector.compiled(self.target).program.everything
+        return self.with_conditions(np.flatnonzero(self.include))
+
+    def with_conditions(self, *pixels: Pixels) -> NDArray[np.int32]:
+        """The margins of these pixels, and those of the other conditions, such as the predicted class."""
+        return np.concatenate([*pixels, np.arange(self.selector.pixels, len(self.margins))]).astype(np.int32)
+
+    @functools.cached_property
     def totals(self) -> Totals:
         channels = self.image.shape[1]
         ones = np.full(self.image.shape, 1 / channels) * (1.0 if self.include is None else self.include[:, None])
@@ -100,8 +116,11 @@ def private_stream(seed: int, image: Array) -> np.random.Generator:
 
     People test many images with one seed. If all got the same added noise, its chance highs and lows would bias every
     test alike. So the stream also depends on where the image rises and falls, which a change of units leaves alone.
+    It reads the first channel that is not mostly blank.
     """
-    pattern = zlib.crc32(np.packbits(image[1:, 0] > image[:-1, 0]).tobytes())
+    rises = np.greater(image[1:].T, image[:-1].T, order="C")
+    counts = [np.count_nonzero(channel) for channel in rises]
+    pattern = zlib.crc32(np.packbits(rises[np.argmax(np.greater_equal(counts, max(counts) / 2))]).tobytes())
     return np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(_STREAM, pattern)))
 
 

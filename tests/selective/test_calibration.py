@@ -138,9 +138,10 @@ def test_a_randomized_blob_finds_a_disc_that_the_whole_mask_misses():
     assert whole < 0.2 and blob > 0.7
 
 
-@pytest.mark.parametrize("seed", [1, 4])
-def test_one_seed_for_a_whole_study(seed):
+@pytest.mark.parametrize(("seed", "colour"), [(1, [1]), (4, [1]), (1, [0, 1, 0])])
+def test_one_seed_for_a_whole_study(seed, colour):
     def test(number):
-        return kc.selective_test(lambda x: 1.0 * disc(16, 4), noise(number), sigma=1.0, randomize=0.5, rng=seed)
+        image = noise(number)[..., None] * colour
+        return kc.selective_test(lambda x: 1.0 * disc(16, 4), image, sigma=1.0, randomize=0.5, rng=seed)
 
     assert_uniform(repeat(300, test), naive_fails=False)

@@ -1,5 +1,6 @@
 import _thread
 import pickle
+import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -148,7 +149,7 @@ def test_an_observed_value_far_beyond_twenty_is_covered():
 
 @pytest.mark.filterwarnings("ignore::kernel_core.errors.InferenceWarning")
 @pytest.mark.parametrize("contrast", [kc.Background(), kc.Neighborhood(2), kc.Reference(noise(5, 24))], ids=repr)
-@pytest.mark.parametrize("kind", ["sigma", "per pixel", "estimate", "matrix", "volume"])
+@pytest.mark.parametrize("kind", ["sigma", "per pixel", "estimate", "matrix", "volume", "whole mask"])
 def test_working_in_a_blobs_box_changes_nothing(contrast, kind, monkeypatch):
     network, include = model("paper"), disc(24, 11)
     image = noise(0, 24) * (include | (kind == "sigma"))
@@ -158,6 +159,7 @@ def test_working_in_a_blobs_box_changes_nothing(contrast, kind, monkeypatch):
         "estimate": {"covariance": kc.estimate_noise(ndimage.uniform_filter(noise(1, 64), 2) * 2), "include": include},
         "matrix": {"covariance": ar_covariance(24, 0.3)},
         "volume": {"sigma": 1.0},
+        "whole mask": {"covariance": ar_covariance(24, 0.3), "include": include, "conditioning": "mask"},
     }[kind]
     if kind == "volume":
         image = noise(0, 24).reshape(8, 6, 6, 2)
@@ -168,6 +170,16 @@ def test_working_in_a_blobs_box_changes_nothing(contrast, kind, monkeypatch):
     for boxed, plain in zip(kc.component_tests(network, image, contrast=contrast, **options), whole, strict=True):
         assert boxed.to_row() == pytest.approx(plain.to_row(), rel=1e-3, abs=1e-5)
         np.testing.assert_allclose(boxed.image_at(0.0), plain.image_at(0.0), atol=1e-4)
+
+
+def test_blobs_given_the_whole_mask_do_not_each_keep_an_image():
+    image, options = noise(0, 96), {"sigma": 1.0, "conditioning": "mask", "include": disc(96, 47)}
+    kc.selective_test(model("paper"), image, **options)
+    tracemalloc.start()
+    results = kc.component_tests(model("paper"), image, **options)
+    kept = tracemalloc.get_traced_memory()[0]
+    tracemalloc.stop()
+    assert kept < len(results) * image.nbytes / 4
 
 
 def test_a_margin_that_is_flat_at_zero_is_not_misjudged():
