@@ -206,6 +206,7 @@ def component_tests(
     blobs = _blobs(mask, min_area)
     chosen = blobs if at is None else [_blob_at(blobs, at, mask.shape)]
     results: list[SelectiveResult] = []
+    isolated: list[NoRegionError] = []
 
     def so_far() -> ComponentResults:
         return ComponentResults(tuple(results), mask, len(blobs))
@@ -221,11 +222,19 @@ def component_tests(
 
         try:
             for blob in chosen:
-                results.append(region_test(selection, blob, settings, mismatch, tick, alone=conditioning != "mask"))
+                try:
+                    results.append(region_test(selection, blob, settings, mismatch, tick, conditioning != "mask"))
+                except NoRegionError as error:
+                    isolated.append(error)
                 tick()
         except Cancelled as cancelled:
             cancelled.partial = so_far()
             raise
+    if not results:
+        raise isolated[0]
+    if isolated:
+        left_out = f"{len(isolated)} of {len(chosen)} blobs could not be tested. {isolated[0]}"
+        warnings.warn(left_out, InferenceWarning, stacklevel=2)
     if advice := max((result.advice for result in results), key=len):
         warnings.warn(advice, InferenceWarning, stacklevel=2)
     return so_far()

@@ -84,6 +84,11 @@ class Neighborhood(Contrast):
 
     def weights(self, pixels: Pixels, sides: tuple[int, ...], include: Mask | None, count: int) -> Weights:
         around = surroundings(pixels, sides, self.radius, include)
+        if not len(around) and len(pixels) < count:
+            raise NoRegionError(
+                f"include= leaves out every pixel within {self.radius} of the region, so nothing is left to compare it "
+                "with. Use a larger radius, or contrast=Background()."
+            )
         if not len(around):
             raise _nothing_left()
         values = np.repeat([1 / len(pixels), -1 / len(around)], [len(pixels), len(around)])
@@ -127,4 +132,10 @@ def baseline(contrast: Contrast, image: Array, sides: tuple[int, ...]) -> Array 
     other = np.asarray(contrast.image)
     if other.shape not in (sides, (*sides, 1), (*sides, 3), image.shape):
         raise InputError(f"The reference image has shape {other.shape}, but the image has shape {image.shape}.")
-    return other.reshape(math.prod(sides), -1).mean(axis=1)
+    own, other = (array.reshape(math.prod(sides), -1) for array in (image, other))
+    if own.shape != other.shape and not all((array == array[:, :1]).all() for array in (own, other)):
+        raise InputError(
+            f"The reference image has {other.shape[1]} channels and the image {own.shape[1]}, so their means over "
+            "channels do not have the same noise. Give both with the same channels."
+        )
+    return other.mean(axis=1)

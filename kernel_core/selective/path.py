@@ -209,9 +209,10 @@ def homotopy_path(
     line = Line(selection, np.flatnonzero(selection.mask))
     line.require_linear("homotopy_path")
     end = reach(line.statistic / line.stderr) * line.stderr
-    low, high = (-end, end) if window is None else (real_number("Each end of window", value) for value in window)
-    if not low < high:
+    edges = [-end, end] if window is None else [real_number("Each end of window", value) for value in np.ravel(window)]
+    if len(edges) != 2 or not edges[0] < edges[1]:
         raise InputError(f"window must be (low, high), in that order; got {window!r}.")
+    low, high = edges
     ends = min(low - line.statistic, 0.0) / line.scale, max(high - line.statistic, 0.0) / line.scale
     tiles = _tiles(line)
     left, right = (_Walker(line, *tiles, offset) for offset in ends)

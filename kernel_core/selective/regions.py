@@ -16,7 +16,7 @@ from kernel_core.network import curves, layout, ops, spatial
 from kernel_core.network.graph import Array, Kind, Tensor
 from kernel_core.network.model import Traced
 from kernel_core.selective import heads
-from kernel_core.validation import real_number, whole_number
+from kernel_core.validation import has_channels, real_number, whole_number
 
 Sides = tuple[int, ...]
 
@@ -186,19 +186,25 @@ class ReconstructionError(Region):
     smooth: float = 0.0
 
     def scores(self, traced: Traced, target: int | None) -> Tensor:
-        self._check(traced.output.shape[1:], traced.fed.shape[1:])
+        self._check(traced.output.shape[1:], traced.fed.shape[1:], traced.fed.shape[-1])
         return ops.subtract(layout.reshape(traced.output, traced.fed.shape), traced.fed)
 
     def scores_from(self, output: Array, image: Array) -> Array:
-        self._check(output.shape, image.shape)
+        self._check(output.shape, image.shape, image.shape[-1] if has_channels(image.shape) else 1)
         return np.reshape(output, image.shape) - image
 
     @staticmethod
-    def _check(output: Sides, image: Sides) -> None:
+    def _check(output: Sides, image: Sides, channels: int) -> None:
         if math.prod(output) != math.prod(image):
             raise InputError(
                 f"The output has shape {output}, so it is no reconstruction of an input of shape {image}. "
                 "ReconstructionError needs an autoencoder, and an image of a size that it keeps."
+            )
+        given, wanted = ([side for side in shape if side > 1] for shape in (output, image))
+        if given != wanted and len(wanted) > 1 and (len(given) > 1 or channels > 1):
+            raise InputError(
+                f"The output has shape {output} and the input {image}, so it is not known which value rebuilds which. "
+                "End the model with a reshape to its input's shape."
             )
 
     def margins(self, scores: Tensor, sides: Sides, seen: Sides) -> Tensor:

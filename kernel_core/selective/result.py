@@ -136,9 +136,8 @@ class SelectiveResult:
         if (tail, probability) not in self._limits:
             with reporting(progress) as report:
                 update = Progress(0, 1, "extending the search for the interval")
-                pivot = (
-                    replace(self.pivot, cautious=False) if probability == 0.5 else self.pivot
-                )  # a median, not a bound
+                median = probability == 0.5  # is no bound, so it has no side on which to err
+                pivot = replace(self.pivot, cautious=False) if median else self.pivot
                 self._limits[tail, probability] = pivot.limit(tail, probability, lambda: report(update))
         return self._limits[tail, probability]
 
@@ -146,9 +145,17 @@ class SelectiveResult:
     def _limits(self) -> dict[tuple[int, float], tuple[float, float]]:
         return {}
 
-    def null_density(self, z: ArrayLike) -> Array:
-        """The statistic's density at ``z``, given the selection, if the true difference is zero."""
-        return self.pivot.density(np.asarray(z, dtype=float) / self.stderr, 0.0) / self.stderr
+    def null_density(self, z: ArrayLike, mean: float = 0.0) -> Array:
+        """The statistic's density at ``z``, given the selection, if the true difference is ``mean``."""
+        return self.pivot.density(np.asarray(z, dtype=float) / self.stderr, mean / self.stderr) / self.stderr
+
+    @property
+    def upper_tail(self) -> bool:
+        """Whether the p-value comes from the upper tail, under +``delta``, and not the lower, under −``delta``."""
+        if self.alternative != "two-sided":
+            return self.alternative == "greater"
+        above, below = (self.pivot.log_pvalue(side, self.delta / self.stderr)[1] for side in ("greater", "less"))
+        return above <= below
 
     def image_at(self, z: float) -> Array:
         """The image on the line whose statistic is ``z``."""

@@ -126,9 +126,7 @@ class Selector:
         if isinstance(self.model, Network):
             return self.compiled(target).program.evaluate(image)[:, 0]
         output = image_array(self.model(image.reshape(self.shape).copy()), "The function's output")
-        scores = self.region.scores_from(output, image.reshape(self.shape))
-        if scores.ndim > len(self.sides) and scores.shape[0] == 1 != self.sides[0]:
-            scores = scores[0]
+        scores = self.region.scores_from(_channels_last(output, self.sides), image.reshape(self.shape))
         shape = scores.shape if scores.ndim > len(self.sides) else (*scores.shape, 1)
         return _rule_alone(self.region, shape, self.sides).evaluate(scores)[:, 0]
 
@@ -136,6 +134,21 @@ class Selector:
         """The region in any image, as a flat boolean array; empty if the image is not of a class that is tested."""
         margins = self.margins(image, self.target(image))
         return (margins[: self.pixels] > 0) & (margins[self.pixels :] > 0).all()
+
+
+def _channels_last(output: Array, sides: Sides) -> Array:
+    """A function's output with no batch axis and its channels last, although PyTorch puts them first."""
+
+    def likeness(shape: Sides) -> tuple[bool, bool]:
+        return shape == sides, len({whole / part for whole, part in zip(sides, shape, strict=True)}) == 1
+
+    if output.ndim == len(sides) + 2 and len(output) == 1:
+        output = output[0]
+    if output.ndim == len(sides) + 1:
+        first, last = likeness(output.shape[1:]), likeness(output.shape[:-1])
+        if first > last or (first == last and len(output) == 1):
+            return np.moveaxis(output, 0, -1)
+    return output
 
 
 @functools.lru_cache(maxsize=4)

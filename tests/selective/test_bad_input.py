@@ -35,6 +35,7 @@ def with_pixel(value):
         ({"sigma": "1"}, "sigma must be a finite"),
         ({"sigma": np.eye(64)}, "covariance="),
         ({"sigma": None}, "exactly one"),
+        ({"sigma": kc.estimate_noise(noise(0))}, "covariance=estimate_noise"),
         ({"covariance": np.eye(64)}, "exactly one"),
         ({"sigma": None, "covariance": 1.0}, r"shape \(64, 64\)"),
         ({"sigma": None, "covariance": np.triu(np.ones((64, 64)))}, "not symmetric"),
@@ -54,6 +55,7 @@ def with_pixel(value):
         ({"network": lambda x: x * np.nan, "randomize": 0.5}, "function's output"),
         ({"contrast": "background"}, "contrast must be"),
         ({"contrast": kc.Reference(noise(0, 4))}, "reference image has shape"),
+        ({"contrast": kc.Reference(np.dstack([IMAGE, IMAGE.T, -IMAGE]))}, "same channels"),
         ({"alternative": "both"}, "'two-sided'"),
         ({"conditioning": "all"}, "'activations'"),
         ({"rtol": -1}, "rtol"),
@@ -76,6 +78,26 @@ def test_the_error_names_the_cause(function, options, message):
 def test_an_empty_or_full_mask(threshold, message):
     with pytest.raises(kc.NoRegionError, match=message):
         kc.selective_test(model("paper"), IMAGE, sigma=1.0, region=kc.Threshold(threshold))
+
+
+@pytest.mark.parametrize("window", [3, (1, 0), (0, 1, 2)])
+def test_a_window_is_two_numbers_in_order(window):
+    with pytest.raises(kc.InputError, match=r"\(low, high\)"):
+        kc.homotopy_path(model("paper"), IMAGE, sigma=1.0, window=window)
+
+
+def test_a_grey_reference_is_noisier_than_the_mean_of_three_colours():
+    colour = np.dstack([noise(seed, 8) for seed in range(3)])
+    with pytest.raises(kc.InputError, match="same channels"):
+        kc.selective_test(lambda x: x[..., 0], colour, sigma=1.0, contrast=kc.Reference(IMAGE), randomize=0.5)
+
+
+def test_a_flat_reconstruction_of_a_colour_image_could_be_in_either_order():
+    colour = np.dstack([noise(seed, 8) for seed in range(3)])
+    options = {"sigma": 1.0, "region": kc.ReconstructionError(1), "randomize": 0.5, "rng": 0}
+    with pytest.raises(kc.InputError, match="reshape"):
+        kc.selective_test(lambda x: 0.1 * x.transpose(2, 0, 1).ravel(), colour, **options)
+    assert kc.selective_test(lambda x: 0.1 * x.ravel(), IMAGE, **options).mask.any()
 
 
 def test_a_smooth_network_has_no_pieces_to_walk():

@@ -158,3 +158,43 @@ def test_a_neighbourhood_is_a_dilation_less_what_is_left_out():
     around = ndimage.binary_dilation(result.mask, np.ones((5, 5))) & include & ~result.mask
     assert (result.mask == (model("paper")(image) > 0.5) & include).all()
     assert result.statistic == pytest.approx(image[result.mask].mean() - image[around].mean())
+
+
+def test_a_blob_with_no_included_surroundings_does_not_stop_the_others():
+    include, image = disc(16, 6), noise(0)
+    include[0, 0], image[0, 0] = True, 9
+    options = {"sigma": 1.0, "include": include, "contrast": kc.Neighborhood(1), "randomize": 0.5, "rng": 0}
+    with pytest.warns(kc.InferenceWarning, match="1 of .* blobs could not be tested"):
+        results = kc.component_tests(lambda x: x, image, **options)
+    assert len(results) == ndimage.label(results.mask)[1] - 1 and results.labels[0, 0] == 0
+    with pytest.raises(kc.NoRegionError, match="larger radius"):
+        kc.component_tests(lambda x: x, image, at=(0, 0), **options)
+
+
+@pytest.mark.parametrize("batch", [(), (1,)])
+@pytest.mark.parametrize(
+    ("region", "function"),
+    [
+        (kc.Threshold(0.5, channel=1), lambda x: x[..., :2]),
+        (kc.Threshold(0.5, channel=1), lambda x: x[::2, ::2, :2]),
+        (kc.CAM(0.5), lambda x: x[::4, ::4, :1]),
+        (kc.ReconstructionError(0.5), lambda x: 0.5 * x),
+    ],
+)
+def test_a_function_may_return_its_channels_first(region, function, batch):
+    def first(x):
+        output = np.moveaxis(function(x), -1, 0)
+        return output.reshape(batch + output.shape)
+
+    image, options = np.dstack([noise(seed) for seed in range(3)]), {"sigma": 1.0, "randomize": 0.5, "rng": 0}
+    expected, found = (kc.selective_test(each, image, region=region, **options).mask for each in (function, first))
+    assert (found == expected).all()
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+def test_the_tail_of_the_null_density_is_the_pvalue(sign):
+    options = {"contrast": kc.Reference(noise(1, 8) - 2 * sign), "delta": 0.3, "randomize": 0.5, "rng": 0}
+    result = kc.selective_test(model("paper"), noise(0, 8), sigma=1.0, **options)
+    zs = result.statistic + sign * np.linspace(0, 8 * result.stderr, 4001)
+    assert result.upper_tail == (sign > 0)
+    assert 2 * abs(np.trapezoid(result.null_density(zs, sign * 0.3), zs)) == pytest.approx(result.pvalue, rel=1e-3)
