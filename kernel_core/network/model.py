@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import threading
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
@@ -14,7 +13,7 @@ from scipy.special import log_softmax
 
 from kernel_core.errors import InputError, LimitError, ModelError
 from kernel_core.network import ops, spatial
-from kernel_core.network.graph import Array, Kind, Tensor, ancestors, rewrite
+from kernel_core.network.graph import Array, Kind, Node, Tensor, ancestors, rewrite
 from kernel_core.network.program import Program
 from kernel_core.validation import image_array, real_number
 
@@ -176,22 +175,27 @@ class Network:
         """The output for one image, with channels last. For a grey image, a single output channel is dropped too."""
         array = self.prepare(image)
         output = self.traced(array.shape).output
-        result = self.cached((array.shape, "output"), functools.partial(_evaluator, output))(array)
+        result = self.cached((array.shape, "output"), lambda: _Evaluator(output.node))(array)
         result = result.reshape([output.shape[axis] for axis in output.order]).transpose(np.argsort(output.order))
         result = result[0] if result.ndim > 1 and result.shape[0] == 1 else result
         return result[..., 0] if result.ndim == array.ndim > np.ndim(image) and result.shape[-1] == 1 else result
 
 
-def _evaluator(output: Tensor) -> Callable[[Array], Array]:
-    node = output.node
-    softmax = next((other for other in ancestors(node) if other.kind is Kind.SOFTMAX), None)
-    if softmax is None:
-        return Program(node).evaluate
-    logits, logarithm = Program(softmax.inputs[0]), softmax.option
-    rest = Program(rewrite(node, lambda old, new: Tensor.input(old.shape).node if old is softmax else new))
+class _Evaluator:
+    """The forward pass. A final softmax has no rule, so it is taken between the programs before and after it."""
 
-    def evaluate(image: Array) -> Array:
-        logs = log_softmax(logits.evaluate(image), axis=-1)
-        return rest.evaluate(logs if logarithm else np.exp(logs))
+    def __init__(self, node: Node):
+        self._softmax = softmax = next((other for other in ancestors(node) if other.kind is Kind.SOFTMAX), None)
+        self._program = Program(softmax.inputs[0] if softmax else node)
+        self.memory = self._program.memory
+        if softmax:
+            self._rest = Program(
+                rewrite(node, lambda old, new: Tensor.input(old.shape).node if old is softmax else new)
+            )
 
-    return evaluate
+    def __call__(self, image: Array) -> Array:
+        values = self._program.evaluate(image)
+        if self._softmax is None:
+            return values
+        logs = log_softmax(values, axis=-1)
+        return self._rest.evaluate(logs if self._softmax.option else np.exp(logs))

@@ -1,4 +1,5 @@
 import pickle
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -52,6 +53,18 @@ def test_grey_and_colour_images_fit_either_network():
     np.testing.assert_allclose(kc.Network(ops.negative, (4, 4, 1))(colour)[..., 0], -grey)
     with pytest.raises(kc.InputError, match=r"shape \(4, 4, 3\)"):
         kc.Network(ops.negative, (4, 4, 1))(RNG.normal(size=(4, 4, 3)))
+
+
+def test_images_of_many_sizes_do_not_pile_up(monkeypatch):
+    monkeypatch.setattr("kernel_core.network.model._KEPT_BYTES", 10**6)
+    network = kc.Network(ops.negative, (None, None, 1))
+    network(np.zeros((2, 2)))
+    tracemalloc.start()
+    for side in range(200, 210):
+        network(np.zeros((side, side)))
+    kept = tracemalloc.get_traced_memory()[0]
+    tracemalloc.stop()
+    assert kept < 10**7  # each size takes 3 MB
 
 
 def test_a_hidden_softmax_is_refused():
