@@ -18,6 +18,10 @@ from kernel_core.network.graph import Array, Kind, Node, Tensor, checked_shape
 from kernel_core.network.layout import broadcast_to, rearrange, reshape, stored, transpose
 
 Value = Tensor | ArrayLike
+_NO_BOUND = 1e38
+"""Exporters write a missing bound as float32's limit, or as infinity."""
+_FAR_BOUND = 1e3
+"""Shifting by a bound and back costs less than comparing with it, but past this size it would lose digits."""
 
 
 def constant(value: Any) -> Array:
@@ -30,7 +34,8 @@ def constant(value: Any) -> Array:
     return array
 
 
-def _common_shape(*shapes: tuple[int, ...]) -> tuple[int, ...]:
+def common_shape(*shapes: tuple[int, ...]) -> tuple[int, ...]:
+    """The shape that these broadcast to, if it is within the limit."""
     try:
         shape = np.broadcast_shapes(*shapes)
     except ValueError:
@@ -43,7 +48,7 @@ def _unary(kind: Kind, x: Tensor, option: float) -> Tensor:
 
 
 def _binary(kind: Kind, a: Tensor, b: Tensor) -> Tensor:
-    shape = _common_shape(a.shape, b.shape)
+    shape = common_shape(a.shape, b.shape)
     if a.shape != shape:
         a, b = b, a
     a, b = broadcast_to(a, shape), broadcast_to(b, shape)
@@ -54,7 +59,7 @@ def _binary(kind: Kind, a: Tensor, b: Tensor) -> Tensor:
 def affine(x: Tensor, scale: ArrayLike = 1.0, shift: ArrayLike = 0.0) -> Tensor:
     """``scale * x + shift`` for constants that broadcast."""
     terms = constant(scale), constant(shift)
-    x = broadcast_to(x, _common_shape(x.shape, terms[0].shape, terms[1].shape))
+    x = broadcast_to(x, common_shape(x.shape, terms[0].shape, terms[1].shape))
     if (terms[0] == 1).all() and not terms[1].any():
         return x
     node = stored(x, x.order)
@@ -85,17 +90,17 @@ def subtract(a: Value, b: Value) -> Any:
     return add(a, negative(b))
 
 
-def divide(a: Value, b: Value) -> Any:
-    if isinstance(b, Tensor):
-        raise ModelError("It divides by a value that depends on the image.")
-    with np.errstate(divide="ignore"):
-        return multiply(a, 1.0 / constant(b))
-
-
 def maximum(a: Value, b: Value) -> Any:
-    if isinstance(a, Tensor):
-        return _binary(Kind.MAX, a, b) if isinstance(b, Tensor) else add(leaky_relu(subtract(a, b)), b)
-    return maximum(b, a) if isinstance(b, Tensor) else np.maximum(a, b)
+    if not isinstance(a, Tensor):
+        return maximum(b, a) if isinstance(b, Tensor) else np.maximum(a, b)
+    if isinstance(b, Tensor):
+        return _binary(Kind.MAX, a, b)
+    bound = constant(np.maximum(np.asarray(b, np.float64), -_NO_BOUND))
+    if (bound == -_NO_BOUND).all():
+        return broadcast_to(a, common_shape(a.shape, bound.shape))
+    if np.abs(bound).max() > _FAR_BOUND:
+        return _binary(Kind.MAX, a, affine(a, 0.0, bound))
+    return add(leaky_relu(subtract(a, bound)), bound)
 
 
 def minimum(a: Value, b: Value) -> Any:
@@ -110,22 +115,15 @@ def leaky_relu(x: Tensor, slope: ArrayLike = 0.0) -> Tensor:
     return subtract(leaky_relu(x), multiply(leaky_relu(negative(x)), slope))
 
 
-def clip(x: Tensor, low: float | None = None, high: float | None = None) -> Tensor:
-    """As `numpy.clip`. A bound at float32's limit, as exporters write a missing one, is no bound."""
-    if low is not None and low > -1e38:
-        x = maximum(x, low)
-    return minimum(x, high) if high is not None and high < 1e38 else x
+def clip(x: Value, low: Value | None = None, high: Value | None = None) -> Any:
+    """As `numpy.clip`."""
+    x = x if low is None else maximum(x, low)
+    return x if high is None else minimum(x, high)
 
 
 def smooth(x: Tensor, name: str) -> Tensor:
     """One of the smooth functions in `curves.NAMES`."""
     return _unary(Kind.SMOOTH, x, curves.NAMES.index(name))
-
-
-def elu(x: Tensor, alpha: float = 1.0) -> Tensor:
-    """``x`` where positive and ``alpha * (exp(x) - 1)`` elsewhere."""
-    unit = smooth(x, "elu")
-    return unit if alpha == 1 else subtract(leaky_relu(unit), multiply(leaky_relu(negative(unit)), alpha))
 
 
 def softmax(x: Tensor, axis: int = -1, log: bool = False) -> Tensor:
@@ -136,16 +134,18 @@ def softmax(x: Tensor, axis: int = -1, log: bool = False) -> Tensor:
 
 
 def pad(x: Tensor, widths: Sequence[Sequence[int]], mode: str = "constant", value: float = 0.0) -> Tensor:
-    """As `numpy.pad` with mode constant, reflect, symmetric, edge or wrap. A negative width crops."""
+    """As `numpy.pad` with mode constant, reflect, symmetric, edge or wrap. A negative width crops, first."""
     if mode not in ("constant", "reflect", "symmetric", "edge", "wrap"):
         raise ModelError(f"Padding mode {mode!r} is not supported.")
     grow = [(max(int(before), 0), max(int(after), 0)) for before, after in widths]
-    grown = checked_shape([side + sum(pair) for side, pair in zip(x.shape, grow, strict=True)])
-    keep = tuple(slice(max(-int(a), 0), side + min(int(b), 0)) for side, (a, b) in zip(grown, widths, strict=True))
+    checked_shape([side + sum(pair) for side, pair in zip(x.shape, grow, strict=True)])
+    keep = tuple(slice(max(-int(a), 0), side + min(int(b), 0)) for side, (a, b) in zip(x.shape, widths, strict=True))
+    if any(part.start >= part.stop for part in keep):
+        raise ModelError("It would crop everything away: the image is too small for this network.")
     options: dict[str, Any] = {"mode": mode, "constant_values": -1} if mode == "constant" else {"mode": mode}
-    padded = rearrange(x, lambda ids: np.pad(ids, grow, **options)[keep])
+    padded = rearrange(x, lambda ids: np.pad(ids[keep], grow, **options))
     if mode == "constant" and value:
-        return add(padded, np.pad(np.zeros(x.shape), grow, constant_values=value)[keep])
+        return add(padded, np.pad(np.zeros(x.shape)[keep], grow, constant_values=value))
     return padded
 
 

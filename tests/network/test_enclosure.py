@@ -56,6 +56,14 @@ def test_a_walk_step_is_linear_up_to_its_limits(seed):
         np.testing.assert_allclose(network(image + t * direction).reshape(centre.shape), centre + slope * t, atol=1e-10)
 
 
+def test_a_far_bound_costs_no_digits():
+    program = Program(ops.clip(Tensor.input((2, 1)), -2000.0, 1e20).node)
+    (centre, slope, radius), _ = one_pass(program, np.array([0.1, -2000.0]), np.ones(2), 1.0, ENCLOSE)
+    assert (centre[0], slope[0], radius[0]) == (0.1, 1.0, 0.0)
+    for t in (-1, 0, 1):
+        assert abs(max(t - 2000, -2000) - centre[1] - slope[1] * t) <= radius[1] < 0.3
+
+
 def _sigmoid(x):
     return 1 / (1 + mpmath.exp(-x))
 

@@ -33,7 +33,7 @@ def leaky_relu(x: Any, negative_slope: Any = 0.2) -> Any:
 def relu(x: Any, negative_slope: float = 0.0, max_value: float | None = None, threshold: float = 0.0) -> Any:
     if threshold:
         raise Inexact("With a threshold other than 0 it jumps.")
-    return arrays.clip(leaky_relu(x, negative_slope), None, max_value)
+    return leaky_relu(arrays.clip(x, None, max_value), negative_slope)
 
 
 def absolute(x: Any) -> Any:
@@ -49,7 +49,8 @@ def hard_silu(x: Any) -> Any:
 
 
 def elu(x: Tensor, alpha: float = 1.0) -> Tensor:
-    return ops.elu(x, float(alpha))
+    unit = ops.smooth(x, "elu")
+    return unit if alpha == 1 else ops.leaky_relu(unit, alpha)
 
 
 def selu(x: Tensor, alpha: float = 1.6732632423543772, gamma: float = 1.0507009873554805) -> Tensor:
@@ -59,7 +60,7 @@ def selu(x: Tensor, alpha: float = 1.6732632423543772, gamma: float = 1.05070098
 def celu(x: Tensor, alpha: float = 1.0) -> Tensor:
     if alpha <= 0:
         raise Inexact("Its alpha must be positive.")
-    return ops.multiply(elu(ops.divide(x, alpha)), alpha)
+    return ops.multiply(elu(arrays.divide(x, alpha)), alpha)
 
 
 def gelu(x: Tensor, approximate: bool = False) -> Tensor:
@@ -120,4 +121,5 @@ BY_NAME: dict[str, Rule] = {
     "softmax": softmax,
     "log_softmax": log_softmax,
     "softmax_v2": softmax,  # what tf.nn.softmax is saved as
+    "log_softmax_v2": log_softmax,
 }

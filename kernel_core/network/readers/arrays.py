@@ -131,11 +131,7 @@ def elementwise(function: Callable[..., Any]) -> Callable[..., Any]:
     """``function`` on any number of values, once it is clear that they broadcast to a size within the limit."""
 
     def checked(*values: Any) -> Any:
-        try:
-            shape = np.broadcast_shapes(*map(shape_of, values))
-        except ValueError:
-            raise ModelError(f"Shapes {' and '.join(str(shape_of(v)) for v in values)} do not match.") from None
-        checked_shape(shape)
+        ops.common_shape(*map(shape_of, values))
         return function(*values)
 
     return checked
@@ -177,7 +173,7 @@ def _product(a: Any, b: Any) -> Any:
 def _quotient(a: Any, b: Any) -> Any:
     if isinstance(b, Tensor):
         raise Inexact("It divides by a value that depends on the image.")
-    return ops.divide(a, b) if isinstance(a, Tensor) else np.true_divide(a, b)
+    return ops.multiply(a, 1.0 / ops.constant(b)) if isinstance(a, Tensor) else np.true_divide(a, b)
 
 
 def _power(x: Any, exponent: Any) -> Any:
@@ -202,18 +198,14 @@ def average(*values: Any) -> Any:
 
 
 def clip(x: Any, low: Any = None, high: Any = None) -> Any:
-    """A bound at float32's limit, as exporters write a missing one, is no bound."""
-    for bound, function, sign in ((low, maximum, -1), (high, minimum, 1)):
-        if isinstance(bound, Tensor) or (bound is not None and not np.all(sign * np.float64(bound) > 1e38)):
-            x = function(x, bound)
-    return x
+    return elementwise(ops.clip)(x, low, high)
 
 
 def reduce(how: Any, x: Any, axis: Any = None, keepdims: bool = False) -> Any:
     """The "sum", "mean", "max" or "min" over some axes, or all."""
     axes = list(range(len(shape_of(x)))) if axis is None else integers(axis)
     if not isinstance(x, Tensor):
-        return np.asarray(getattr(np, how)(x, axis=tuple(axes), keepdims=bool(keepdims)))
+        return np.asarray(getattr(np, how)(x, axis=tuple(axes), keepdims=bool(keepdims)), np.asarray(x).dtype)
     return ops.reduce(x, np.arange(x.ndim)[axes].tolist(), how, bool(keepdims)) if axes else x
 
 
