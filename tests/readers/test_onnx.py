@@ -117,6 +117,8 @@ CASES = [
     case("y = Clip (x, a, b)", a=-1.0, b=2.0),
     case("y = Clip (x, , b)", b=2.0),
     case("y = Clip <min=0.0, max=3.4028234e38> (x)", opset=9),
+    case("y = Clip (x, a, b)", a=-1e20, b=1e20),
+    *(case("y = Max (x, low)", low=low) for low in (-np.inf, -3.4e38, [-1e30] * 9 + [0.5])),
     case("y = Pow (x, p)", p=3.0),
     case("y = BatchNormalization <epsilon=0.1> (x, a, b, m, v)", a=(4,), b=(4,), m=(4,), v=[1.0, 2.0, 0.5, 0.1]),
     case("y = Softmax <axis=1> (x)"),
@@ -128,6 +130,8 @@ CASES = [
     case("y = MatMul (x, w)", w=(10, 3)),
     case("y = MatMul (w, x)", w=(5, 7)),
     case("y = Pad (x, p, v)", p=[0, 1, -1, 2, 0, 0, 3, -2], v=1.5),
+    case('y = Pad <mode="wrap"> (x, p)', p=[0, 0, -3, 5, 0, 0, 4, -1]),
+    case("m = ReduceMean (c) f = Cast <to=1> (m) y = Add (x, f)", c=[1, 2]),
     case("y = Pad (x, p, , a)", p=[1, 2], a=[-1]),
     case("y = Pad <pads=[0, 0, 1, 1, 0, 0, 1, 1], value=2.0> (x)", opset=9),
     case("y = Slice (x, s, e, a, k)", s=[-2, 1], e=[-(2**62), 2**62], a=[2, -1], k=[-2, 3]),
@@ -271,6 +275,8 @@ def test_a_network_survives_pickling():
         "MatMul (x, x)",
         "Conv (x, x)",
         "Cast <to=7> (x)",
+        "Cast <to=17> (x)",
+        'MaxPool <kernel_shape=[2, 2], dilations=[2, 2], auto_pad="SAME_UPPER"> (x)',
         "Greater (x, half)",
         "ReduceProd (x)",
         "ThresholdedRelu (x)",
@@ -287,6 +293,14 @@ def test_what_is_not_exact_is_refused_by_name(node, shape):
     proto = model(f"[culprit] a = {node} y = Relu (a)", shape, c=[1.0, 1.0, 2.0, 2.0], half=0.5, yes=True)
     with pytest.raises(kc.ModelError, match=r"'culprit'.*cannot be treated exactly.*randomize"):
         kc.load_network(proto)
+
+
+@pytest.mark.parametrize(
+    "node", ['AveragePool <kernel_shape=[1, 1], strides=[1, 5], auto_pad="SAME_UPPER"> (x)', "Resize (x, , s)"]
+)
+def test_what_runtimes_disagree_on_is_refused(node):
+    with pytest.raises(kc.ModelError, match="runtimes disagree"):
+        kc.load_network(model(f"y = {node}", IMAGE, s=[1, 1, 1.1, 2]))
 
 
 def test_the_indices_of_a_max_pool_are_refused():

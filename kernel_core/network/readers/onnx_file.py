@@ -125,6 +125,8 @@ class _Writer:
                 args += [self.graph(branch, ChainMap({}, names), given, opsets) for branch in branches]
             options = {key: self._value(attribute) for key, attribute in attributes.items()}
             if kind == "Cast" and isinstance(options.get("to"), int):
+                target = onnx.TensorProto.DataType.Name(options["to"])
+                kind = f"Cast to {target}" if target.startswith(("FLOAT8", "FLOAT4")) else kind  # these quantize
                 options["to"] = _dtype(options["to"])
             extras = {"opset": opset, "outputs": len(node.output)}
             ref = self.add(Step(str(node.name or "".join(node.output[:1])), str(kind), args, options, extras))

@@ -17,6 +17,7 @@ from kernel_core.network.readers.ends import to_first, to_last
 from kernel_core.network.readers.tracer import Inexact, Rule
 
 Sizes = Sequence[int] | None
+_WIDE_STRIDE = "With SAME padding and a stride wider than its kernel, runtimes disagree on its output."
 
 
 def _or_ones(values: Sizes, x: Tensor) -> list[int]:
@@ -31,6 +32,9 @@ def _pairs(pads: Sizes, x: Tensor) -> list[tuple[int, int]]:
 def _pads(x: Tensor, auto_pad: str, pads: Sizes, *windows: Sequence[int]) -> list[tuple[int, int]]:
     if auto_pad in ("NOTSET", "", "VALID"):
         return _pairs(None if auto_pad == "VALID" else pads, x)
+    for side, size, stride, gap in zip(x.shape[1:-1], *windows, strict=True):
+        if (side - 1) % stride > gap * (size - 1) + 1:  # some keep the padding negative, and move the windows by half
+            raise Inexact(_WIDE_STRIDE)
     upper = spatial.same_pads(x, *windows)
     return {"SAME_UPPER": upper, "SAME_LOWER": [(after, before) for before, after in upper]}[auto_pad]
 
@@ -77,7 +81,7 @@ def _conv_transpose(
         full = (sides - 1) * steps + gaps * (np.array(window) - 1) + 1 + extra
         total = full - np.array(output_shape[-len(window) :] if output_shape else sides * steps)
         if total.min() < 0 and not output_shape:
-            raise Inexact("With SAME padding and a stride wider than its kernel, runtimes disagree on its output.")
+            raise Inexact(_WIDE_STRIDE)
         before = np.maximum(total, 0) // 2 if auto_pad == "SAME_UPPER" else (np.maximum(total, 0) + 1) // 2
         after = total - before
     else:
@@ -102,6 +106,8 @@ def _pool(
 ) -> Tensor:
     x = to_last(x)
     steps, gaps = _or_ones(strides, x), _or_ones(dilations, x)
+    if auto_pad.startswith("SAME") and max(gaps) > 1:
+        raise Inexact("With SAME padding and dilation, runtimes disagree on its output.")
     stated = _pads(x, auto_pad, pads, kernel_shape, steps, gaps)
     widths = []
     for side, size, step, gap, (before, after) in zip(x.shape[1:-1], kernel_shape, steps, gaps, stated, strict=True):
@@ -188,6 +194,8 @@ def _resize(
     still = (factors == 1) & (box == [0, 1]).all(axis=1)
     if still.all():
         return x
+    if ((new == x.shape) & (new > 1) & (factors != 1)).any():
+        raise Inexact("With a scale too close to 1 to change the size, runtimes disagree on its output.")
     channel = next((axis for axis in (x.order[-1], 1, x.ndim - 1) if axis and still[axis]), None)
     if channel is None or not still[0]:
         raise Inexact("It resizes the batch or the channels.")
