@@ -75,10 +75,7 @@ def _load(source: Any) -> Network:
     if "Model" in classes and hasattr(source, "to_json"):
         return keras_files.from_model(source)
     if "Module" in classes:
-        raise ModelError(
-            "Export a PyTorch model first, with torch.onnx.export(model.eval(), (example,), 'model.onnx'), "
-            "and load that file."
-        )
+        raise ModelError(f"A PyTorch model is code, which cannot be read. {keras_files.EXPORT}")
     raise ModelError(
         f"A network must be a model file, a Keras model or an ONNX ModelProto; got {type(source).__name__}. {REMEDY}"
     )
@@ -117,7 +114,7 @@ def _from_bytes(data: bytes, name: str = "network", folder: Path | None = None) 
     if data.startswith(b"PK"):
         return keras_files.from_zip(data)
     if data.startswith(b"\x80"):
-        raise keras_files.pytorch_error()
+        raise ModelError(keras_files.PICKLED)
     if data.startswith(b"version https://git-lfs"):
         raise ModelError("The file is a Git LFS pointer, not the model itself. Fetch it with 'git lfs pull'.")
     from kernel_core.network.readers import onnx_file

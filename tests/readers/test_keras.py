@@ -1,15 +1,22 @@
 """Every Keras layer agrees with Keras itself, in memory and from both kinds of file, or is refused by name."""
 
+import io
+import json
 import pickle
+import zipfile
 
+import h5py
 import keras
 import numpy as np
 import pytest
+import tensorflow as tf
 from keras import layers as L
 from keras import ops
+from keras.src.ops.core import Cast
+from keras.src.ops.numpy import Abs, Amax, Amin
 
 import kernel_core as kc
-from kernel_core.network.readers import activations, keras_layers
+from kernel_core.network.readers import activations, keras_graph, keras_layers, keras_ops
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning")
 SHAPES = {1: (11, 4), 2: (7, 10, 4), 3: (5, 6, 7, 4)}
@@ -90,9 +97,11 @@ def merge(name):
     return case(name, lambda x: getattr(L, name)()([x, L.Dense(4)(L.GlobalMaxPooling2D()(x))]))
 
 
-ACTIVATIONS = sorted(activations.BY_NAME.keys() - {"softmax_v2"})
+ACTIVATIONS = sorted(activations.BY_NAME.keys() - {"softmax_v2", "log_softmax_v2"})
 LAYERS = [
     *(layer("Activation", name) for name in ACTIVATIONS),
+    *(case(f"tf {f.__name__}", lambda x, f=f: L.Activation(f)(x)) for f in (tf.nn.softmax, tf.nn.log_softmax)),
+    *(case(f"gelu {n}", lambda x, m=m: L.Activation(m.gelu)(x / 3)) for n, m in (("ops", ops), ("tf", tf.nn))),
     *(layer(f"Global{how}Pooling{n}D", shape=SHAPES[n], keepdims=n == 2) for how in ("Max", "Average") for n in SHAPES),
     *(layer(f"Adaptive{how}Pooling{n}D", 2, shape=(*[6] * n, 2)) for how in ("Max", "Average") for n in SHAPES),
     *(layer(f"{name}{n}D", 2, shape=SHAPES[n]) for name in ("UpSampling", "ZeroPadding", "Cropping") for n in SHAPES),
@@ -124,10 +133,12 @@ LAYERS = [
     layer("Rescaling", 1 / 255, -1),
     layer("Rescaling", [1, 2, 3, 4]),
     layer("ReLU", max_value=2.0, negative_slope=0.1),
+    layer("ReLU", max_value=1e18),
     layer("LeakyReLU"),
     layer("PReLU"),
     layer("PReLU", shared_axes=[1, 2]),
     layer("ELU", 0.4),
+    layer("ELU", 2.5),
     layer("Softmax", axis=1),
     layer("Flatten"),
     layer("Reshape", (5, -1, 2)),
@@ -176,7 +187,31 @@ OPERATIONS = {
     "curves": lambda x: sum(f(x) for f in (ops.sigmoid, ops.tanh, ops.erf, ops.softplus, ops.log_sigmoid, ops.silu)),
     "units": lambda x: sum(f(x) for f in (ops.elu, ops.selu, ops.celu, ops.gelu)) + ops.gelu(x, False) + ops.exp(x / 9),
     "functions": lambda x: ops.softmax(keras.activations.relu(x, 0.1, 3.0)),
+    "folded relu": lambda x: keras.activations.relu(x, -1.0, 1.0),
+    "far bounds": lambda x: ops.clip(x, -1e20, 1e20) + ops.clip(2000 * x, -1500, 1e30) / 2000,
+    "synonyms": lambda x: ops.divide(ops.absolute(ops.copy(x)), 2) + Abs()(ops.stop_gradient(x)),
+    "amax": lambda x: ops.broadcast_to(Amax(1, True)(x) + Amin(2, True)(x), (1, *IMAGE)),
+    "gate": lambda x: ops.log_softmax(ops.glu(x), 2),
 }
+
+
+def test_every_operation_is_compared():
+    kinds = {f"ops.{type(step).__name__}" for function in OPERATIONS.values() for step in build(function).operations}
+    assert {kind for kind in keras_ops.RULES if kind.startswith("ops.")} <= kinds
+
+
+@pytest.mark.parametrize("name", ["BatchNormalizationV1", "SyncBatchNormalization"])
+def test_older_names_of_batch_normalization(name):
+    model = build(L.BatchNormalization())
+    config = json.loads(model.to_json())
+    config["config"]["layers"][1] |= {"class_name": name, keras_graph.WEIGHTS: model.get_weights()}
+    assert_agrees(model, keras_graph.network(config, keras2=True))
+
+
+def test_the_scaled_sum_of_inception_resnet(tmp_path):
+    from keras.src.applications.inception_resnet_v2 import CustomScaleLayer
+
+    assert_files_agree(build(lambda x: CustomScaleLayer(0.17)([x, L.Dense(4)(x)])), tmp_path)
 
 
 @pytest.mark.parametrize("name", OPERATIONS)
@@ -197,6 +232,57 @@ def test_channels_first(tmp_path):
 
     for head in (L.ReLU(), L.Flatten(**first), L.Flatten(), L.GlobalAveragePooling2D(**first)):
         assert_files_agree(build(lambda x, head=head: head(features(x)), (3, 6, 8)), tmp_path, channels_first=True)
+
+
+@pytest.mark.parametrize("permute", [lambda x, axes: L.Permute(axes)(x), lambda x, axes: ops.transpose(x, (0, *axes))])
+def test_the_channels_are_followed_through_a_permutation(permute):
+    assert_agrees(
+        build(lambda x: permute(L.Conv2D(2, 1)(permute(x, (2, 3, 1))), (3, 1, 2)), (4, 4, 4)), channels_first=True
+    )
+
+
+@pytest.mark.parametrize("function", [lambda x: L.Rescaling([1, 2, 3])(x), lambda x: ops.image.resize(x, (4, 4))])
+def test_what_follows_the_global_layout_is_refused_with_channels_first(function):
+    with pytest.raises(kc.ModelError, match="image_data_format"):
+        kc.load_network(build(lambda x: function(L.MaxPooling2D(1, data_format="channels_first")(x)), (3, 3, 3)))
+
+
+def test_a_frozen_gamma(tmp_path):
+    model = build(lambda x: keras.Sequential([L.BatchNormalization()])(L.BatchNormalization()(x)))
+    model.layers[1].gamma.trainable = model.layers[2].layers[0].gamma.trainable = False
+    assert_files_agree(model, tmp_path)
+
+
+def test_a_normalization_is_read_as_it_computes_after_set_weights():
+    model = build(L.Normalization())
+    model.set_weights([weights + 1 for weights in model.get_weights()])
+    assert_agrees(model)
+
+
+@pytest.mark.parametrize("second", ["own", "other"])
+def test_blocks_that_share_a_layer_and_repeat_a_name(second, tmp_path):
+    shared = L.Dense(4)
+    a, b = (keras.Sequential([L.Dense(4, name=name), shared]) for name in ("own", second))
+    model = build(lambda x: b(a(x)))
+    model.save(tmp_path / "model.keras")
+    if second == "other":
+        assert_agrees(model, tmp_path / "model.keras")
+    else:
+        with pytest.raises(kc.ModelError, match="repeat names"):
+            kc.load_network(tmp_path / "model.keras")
+
+
+def test_weights_filed_elsewhere_do_not_shift_the_rest(tmp_path):
+    """Older versions of Keras file a layer under an attribute that names it."""
+    build(lambda x: [y := L.Dense(4)(x), L.Dense(4)(y)]).save(tmp_path / "model.keras")
+    with zipfile.ZipFile(tmp_path / "model.keras") as old, zipfile.ZipFile(tmp_path / "moved.keras", "w") as new:
+        weights = io.BytesIO(old.read("model.weights.h5"))
+        with h5py.File(weights, "r+") as file:
+            file.move("layers/dense", "encoder")
+        for name in old.namelist():
+            new.writestr(name, weights.getvalue() if name.endswith(".h5") else old.read(name))
+    with pytest.raises(kc.ModelError, match="unusual place"):
+        kc.load_network(tmp_path / "moved.keras")
 
 
 def test_nested_and_shared_layers(tmp_path):
@@ -265,6 +351,8 @@ def relu(x):
         lambda x: L.Dense(2, relu, name="culprit")(x),
         lambda x: L.Dense(2, "softmax", name="culprit")(x),
         lambda x: L.ReLU(threshold=0.5, name="culprit")(x),
+        lambda x: L.Activation("linear", dtype="int32", name="culprit")(x),
+        lambda x: Cast("float32")(Cast("float8_e4m3fn", name="culprit")(x)),
         lambda x: L.Dropout(0.5, name="culprit")(x, training=True),
         lambda x: L.BatchNormalization(name="culprit")(x, training=True),
         lambda x: keras.Sequential([L.Dropout(0.5, name="culprit")])(x, training=True),

@@ -9,7 +9,7 @@ import io
 import json
 import re
 import zipfile
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from typing import Any
 
@@ -26,6 +26,8 @@ _WEIGHTS_ONLY = (
     "The file holds no description of a model's layers; it may hold weights alone. Build the model in Keras, call "
     "load_weights, and pass the model itself or save it whole with model.save('model.keras')."
 )
+EXPORT = "Export it with torch.onnx.export(model.eval(), (example,), 'model.onnx', external_data=False), and load that."
+PICKLED = f"The file is a PyTorch checkpoint or a pickle, and opening it could run code. {EXPORT}"
 _WITH_WEIGHTS = re.compile(r"Dense|.*Conv.*|.*Normalization.*|PReLU")
 
 
@@ -48,10 +50,19 @@ def from_model(model: Any) -> Network:
             if is_model(inner):
                 fill(inner, layer)
             else:
-                inner[WEIGHTS] = layer.get_weights()
+                inner[WEIGHTS] = _weights_in_use(layer)
 
     fill(config, model)
     return keras_graph.network(config, keras2=hasattr(model, "_self_tracked_trackables"))
+
+
+def _weights_in_use(layer: Any) -> list[np.ndarray]:
+    """A Normalization computes with copies of its mean and variance, which set_weights leaves as they were."""
+    weights = layer.get_weights()
+    if type(layer).__name__ == "Normalization" and weights:
+        for index, copy in enumerate((layer.mean, layer.variance)):
+            weights[index] = np.asarray(copy).astype(weights[index].dtype).reshape(weights[index].shape)[()]
+    return weights
 
 
 def _is_builtin(layer: Any) -> bool:
@@ -69,7 +80,7 @@ def from_zip(data: bytes) -> Network:
     with zipfile.ZipFile(io.BytesIO(data)) as archive:
         names = archive.namelist()
         if any(name.endswith(("data.pkl", "/archive_format")) for name in names):
-            raise pytorch_error()
+            raise ModelError(PICKLED)
         if not {"config.json", "metadata.json", "model.weights.h5"} <= set(names):
             raise ModelError(
                 "The file is a zip archive but no Keras model: it lacks config.json, metadata.json or "
@@ -97,32 +108,31 @@ def from_zip(data: bytes) -> Network:
     return keras_graph.network(config, keras2=version.startswith("2"))
 
 
-def pytorch_error() -> ModelError:
-    return ModelError(
-        "The file is a PyTorch checkpoint or a pickle, and opening it could run code. Export the model with "
-        "torch.onnx.export(model.eval(), (example,), 'model.onnx') and load that."
-    )
-
-
 def _fill_by_class(
-    model: Entry, path: str, contents: hdf5.Contents, children: dict[str, set[str]], done: dict[tuple[str, str], Entry]
+    model: Entry, path: str, contents: hdf5.Contents, children: dict[str, set[str]], done: dict[tuple, list[Entry]]
 ) -> None:
-    """In a .keras file a layer's weights are filed under its class and its rank among the layers of that class."""
-    # Keras 2.13 calls the folder otherwise, and skips numbers; so only their order is relied on.
+    """In a .keras file a layer's weights are filed under its class and its rank among the layers of that class.
+
+    A layer shared between nested models is filed only where it is first met, and is known again by its name.
+    """
+    # Keras 2.13 calls the folder otherwise, and versions skip different numbers; so only their order is relied on.
     folder = next((path + name for name in ("layers", "_layer_checkpoint_dependencies") if path + name in children), "")
-    stored, layers = defaultdict(list), defaultdict(list)
+    stored = defaultdict(list)
     for name in children[folder] if folder else ():
         stem, number = re.fullmatch(r"(.*?)(?:_(\d+))?", name, re.DOTALL).groups()  # type: ignore[union-attr]
         stored[stem.replace("_", "")].append((int(number or 0), f"{folder}/{name}"))
     own = [entry for entry in layers_of(model) if is_model(entry) or _WITH_WEIGHTS.fullmatch(entry["class_name"])]
+    absent = Counter(entry["class_name"].lower() for entry in own) - Counter({k: len(v) for k, v in stored.items()})
     for entry in own:
-        layers[entry["class_name"].lower()].append(entry)
-    for entry in own:
-        kind, identity = entry["class_name"].lower(), (entry["class_name"], entry["config"].get("name"))
-        short = len(stored[kind]) < len(layers[kind])
-        layers[kind].pop()
-        if short and identity in done:  # a layer shared between nested models is stored where it is first met
-            entry["config"], entry[WEIGHTS] = done[identity]["config"], done[identity].get(WEIGHTS, [])
+        kind, name = entry["class_name"].lower(), entry["config"].get("name")
+        if kind in absent and (namesakes := done.get((kind, name))):
+            absent[kind] -= 1
+            if absent[kind] < 0 or len(namesakes) > 1:
+                raise ModelError(
+                    f"The model's nested models share layers, and also repeat names; so the file does not show which "
+                    f"weights are those of {name!r:.200}. Pass the Keras model itself, or name each layer differently."
+                )
+            entry["config"], entry[WEIGHTS] = namesakes[0]["config"], namesakes[0].get(WEIGHTS, [])
         elif stored[kind]:
             stored[kind].sort(reverse=True)
             place = stored[kind].pop()[1]
@@ -131,7 +141,12 @@ def _fill_by_class(
             else:
                 count = len(children[f"{place}/vars"])
                 entry[WEIGHTS] = [contents.arrays.get(f"{place}/vars/{index}") for index in range(count)]
-            done[identity] = entry
+            done.setdefault((kind, name), []).append(entry)
+        elif any(map(_has_weights, _leaves(entry) if is_model(entry) else [entry])) and "trainable" in entry["config"]:
+            raise ModelError(
+                f"The file lacks the weights of a {entry['class_name']:.80} layer, or keeps them in an unusual place. "
+                "Load it in Keras, and pass the model itself."
+            )
 
 
 def from_hdf5(data: bytes) -> Network:
@@ -156,16 +171,21 @@ def from_hdf5(data: bytes) -> Network:
         if is_model(entry):
             _fill_nested(entry, weights)
         else:
-            entry[WEIGHTS] = [array for _, array in weights]
+            entry[WEIGHTS] = _as_made(weights)
     return keras_graph.network(config, keras2=version.startswith("2"))
+
+
+def _as_made(weights: list[tuple[str, np.ndarray]]) -> list[np.ndarray]:
+    """One layer's weights. The file lists trainable ones first, so a frozen gamma follows the beta of its shape."""
+    return [array for _, array in sorted(weights, key=lambda pair: not re.search(r"(^|/)gamma(:0)?$", pair[0]))]
 
 
 def _fill_nested(model: Entry, weights: list[tuple[str, np.ndarray]]) -> None:
     """A nested model's weights are in one list: the trainable ones of all its layers, then the rest."""
     owners = defaultdict(list)
     for name, array in weights:
-        owners[name.rpartition("/")[0]].append(array)
-    leaves = list({json.dumps(entry["config"], sort_keys=True): entry for entry in _leaves(model)}.values())
+        owners[name.rpartition("/")[0]].append((name, array))
+    leaves = list({_identity(entry): entry for entry in _leaves(model)}.values())
     by_name = {entry["config"].get("name"): entry for entry in leaves}
     # An owner is its layer's name, which may hold slashes, after the names of any models around it.
     endings = [[owner.split("/", cut)[-1] for cut in range(owner.count("/") + 1)] for owner in owners]
@@ -176,11 +196,14 @@ def _fill_nested(model: Entry, weights: list[tuple[str, np.ndarray]]) -> None:
         entries = sorted(filter(_has_weights, leaves), key=lambda entry: not _trains(entry))
         if len(entries) != len(owners) or _thawed_inside(model):
             return  # its layers are left without weights, and refused by name later
-    found = {
-        json.dumps(e["config"], sort_keys=True): arrays for e, arrays in zip(entries, owners.values(), strict=True)
-    }
+    found = dict(zip(map(_identity, entries), owners.values(), strict=True))
     for entry in _leaves(model):
-        entry[WEIGHTS] = found.get(json.dumps(entry["config"], sort_keys=True), [])
+        entry[WEIGHTS] = _as_made(found.get(_identity(entry), []))
+
+
+def _identity(entry: Entry) -> str:
+    """The same for every mention of a shared layer."""
+    return json.dumps(entry["config"], sort_keys=True)
 
 
 def _leaves(model: Entry) -> Iterator[Entry]:

@@ -22,16 +22,8 @@ _HARMLESS = re.compile(
     r"|units|filters|kernel_size|depth_multiplier|rank|lora_rank|lora_alpha|shared_axes|seed"
     r"|momentum|renorm.*|synchronized|fused|virtual_batch_size|fill_mode|fill_value"
 )
-_MIXING = (
-    "Reshape",
-    "Permute",
-    "Flatten",
-    "RepeatVector",
-    "ops.Reshape",
-    "ops.Transpose",
-    "tf.reshape",
-    "tf.transpose",
-)
+_WHOLE_NUMBERS = re.compile(r"\b(u?int\d+|bool)\b")
+_MIXING = ("Reshape", "Flatten", "RepeatVector", "ops.Reshape", "tf.reshape", "tf.Reshape")
 
 
 def _is_builtin(entry: Entry) -> bool:
@@ -67,6 +59,12 @@ def network(model: Entry, keras2: bool) -> Network:
         raise ModelError("The model does not state its input's shape. Start it with keras.Input, and save it again.")
     first = bool(ends.channels_first(tracer, _role, max(len(shape), 2), "input"))
     output_first = ends.channels_first(tracer, _role, max(len(shape), 2), "output")
+    for step in tracer.steps.values():
+        if first and _follows_global_layout(step):
+            raise ModelError(
+                f"Layer {step} cannot be treated exactly. With channels first, what it does depends on "
+                f"keras.config.image_data_format(), which the model does not record. {REMEDY}"
+            )
     signal = any("1D" in step.kind for step in tracer.steps.values())
     name = model["config"].get("name") if isinstance(model["config"], dict) else None
     return ends.network(
@@ -74,7 +72,18 @@ def network(model: Entry, keras2: bool) -> Network:
     )
 
 
+def _follows_global_layout(step: Step) -> bool:
+    if step.kind == "Rescaling":
+        return not step.extras["keras2"] and np.ndim(step.options["scale"]) == 1 < np.size(step.options["scale"])
+    return step.kind == "ops.Resize" and not step.options.get("data_format")
+
+
 def _role(step: Step) -> ends.Role:
+    if step.kind == "Permute":
+        return (0, *step.options["dims"])
+    if step.kind in ("ops.Transpose", "tf.transpose", "tf.Transpose"):
+        axes = np.ravel(step.options.get("axes", step.args[1:]))
+        return (axes % len(axes)).tolist() if axes.dtype.kind == "i" else "mixes"
     if step.kind in _MIXING:
         return "mixes"
     if step.kind not in keras_layers.IDENTITIES and isinstance(layout := step.options.get("data_format"), str):
@@ -158,6 +167,8 @@ class _Writer:
         elif kind in keras_ops.WRAPPERS or (f"ops.{kind}" in keras_ops.RULES and "trainable" not in config):
             kind, args, kwargs = keras_ops.unwrap(kind, config, args, kwargs)
             config = {}
+        elif whole := _WHOLE_NUMBERS.search(str(config.get("dtype"))):  # it rounds its input, or its weights
+            kind = f"{whole[0]} {kind}"
         options = {key: value for key, value in config.items() if not _HARMLESS.fullmatch(key)} | kwargs
         extras = {"weights": entry.get(WEIGHTS, []), "keras2": self.keras2, "training": training, "config": config}
         self.steps[key] = Step(name, kind, args, options, extras)

@@ -32,6 +32,8 @@ def _per_axis(value: Any, x: Tensor) -> list[int]:
 
 
 def _counted(weights: Weights, count: int) -> Weights:
+    if not weights:
+        raise ModelError("The file does not show which weights are its own. Pass the Keras model itself.")
     if len(weights) != count:
         raise Inexact(f"It should have {count} arrays of weights, but has {len(weights)}.")
     if any(np.asarray(array).dtype.kind != "f" for array in weights):
@@ -47,6 +49,8 @@ def activate(x: Tensor, activation: Any = None, keras2: bool = False) -> Tensor:
             return activate(x, config["activation"], keras2)
         if kind in ("ReLU", "LeakyReLU", "ELU", "Softmax"):
             return RULES[kind](x, **{key: config[key] for key in config.keys() - {"name", "trainable", "dtype"}})
+        if config == "gelu" and activation.get("module", "").startswith(("keras.ops", "keras.src.ops")):
+            return activations.gelu(x, approximate=True)  # the default of keras.ops.gelu alone
         activation = config if kind == "function" else kind
     if activation == "hard_sigmoid" and keras2:
         return activations.hard_sigmoid(x, alpha=0.2)
@@ -164,7 +168,6 @@ def _centre(x: Tensor, height: int, width: int) -> Tensor:
 
 def resize(
     x: Tensor,
-    *,
     height: int,
     width: int,
     interpolation: str = "bilinear",
@@ -313,8 +316,6 @@ RULES: dict[str, Rule] = {
 _EVERY_RANK: dict[str, Rule] = {
     "Conv{}D": functools.partial(_convolution, "plain"),
     "Conv{}DTranspose": functools.partial(_convolution, "transposed"),
-    "DepthwiseConv{}D": functools.partial(_convolution, "depthwise"),
-    "SeparableConv{}D": functools.partial(_convolution, "separable"),
     "MaxPooling{}D": functools.partial(pool, "max"),
     "AveragePooling{}D": functools.partial(pool, "mean"),
     "GlobalMaxPooling{}D": functools.partial(_global_pool, "max"),
@@ -326,3 +327,8 @@ _EVERY_RANK: dict[str, Rule] = {
     "Cropping{}D": lambda x, cropping, data_format=None: _border(x, cropping, -1, data_format),
 }
 RULES |= {name.format(rank): rule for name, rule in _EVERY_RANK.items() for rank in (1, 2, 3)}
+RULES |= {  # Keras has none in three dimensions: a layer of such a name is someone else's
+    f"{style}Conv{rank}D": functools.partial(_convolution, style.lower())
+    for style in ("Depthwise", "Separable")
+    for rank in (1, 2)
+}

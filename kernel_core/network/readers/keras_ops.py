@@ -98,13 +98,19 @@ def _split_into(x: Any, num_or_size_splits: Any, axis: int = 0) -> list[Any]:
     return arrays.split(x, [side - sum(sizes) - 1 if size == -1 else size for size in sizes], axis)
 
 
-def _resize(x: Tensor, size: Any, interpolation: str = "bilinear", **options: Any) -> Tensor:
+def _resize(
+    x: Tensor,
+    size: Any,
+    interpolation: str = "bilinear",
+    antialias: bool = False,
+    crop_to_aspect_ratio: bool = False,
+    data_format: str | None = None,
+    fill_mode: Any = None,  # these two serve only pad_to_aspect_ratio, which is refused
+    fill_value: Any = None,
+) -> Tensor:
     """`keras.ops.image.resize`."""
-    if options.pop("pad_to_aspect_ratio", False):
-        raise Inexact("Padding to an aspect ratio is not supported.")
     height, width = arrays.integers(size)
-    known = {key: options[key] for key in ("antialias", "crop_to_aspect_ratio", "data_format") if key in options}
-    return keras_layers.resize(x, height=height, width=width, interpolation=interpolation, **known)
+    return keras_layers.resize(x, height, width, interpolation, antialias, crop_to_aspect_ratio, data_format)
 
 
 def _raw_resize(
@@ -121,7 +127,9 @@ def _raw_resize(
 
 
 def _cast(x: Any, dtype: str) -> Any:
-    return arrays.cast(x, "float32" if "float" in dtype else {"int32": int, "int64": int}.get(dtype, bool))
+    if dtype.startswith("float8"):
+        raise Inexact("It quantizes.")
+    return arrays.cast(x, "float32" if "float" in dtype else dtype)
 
 
 def _bias_add(x: Tensor, bias: Any, data_format: str | None = None) -> Tensor:
@@ -145,7 +153,7 @@ _NAMES: dict[str, Rule] = {
     "ops.Minimum tf.math.minimum tf.Minimum": lambda x, y: arrays.minimum(x, y),
     "ops.Power tf.math.pow tf.Pow": lambda x, y: arrays.power(x, y),
     "ops.Matmul tf.linalg.matmul": lambda x, y: arrays.matmul(x, y),
-    "tf.__operators__.floordiv tf.floor_div tf.math.floordiv": lambda x, y: arrays.fixed(x) // int(arrays.fixed(y)),
+    "tf.__operators__.floordiv tf.floor_div tf.math.floordiv": lambda x, y: arrays.fixed(x) // arrays.fixed(y),
     "tf.math.add_n": lambda x: arrays.add(*x),
     "tf.nn.bias_add tf.BiasAdd": _bias_add,
     "ops.Square tf.math.square tf.Square": lambda x: arrays.power(x, 2),
@@ -203,9 +211,7 @@ _NAMES: dict[str, Rule] = {
     "tf.StridedSlice": _strided_slice,
     "tf.shape tf.Shape": lambda x, out_type=None: np.array(arrays.shape_of(x)),
     "ops.Resize": _resize,
-    "tf.image.resize": lambda x, size, method="bilinear", antialias=False: _resize(
-        x, size, method, antialias=antialias
-    ),
+    "tf.image.resize": lambda x, size, method="bilinear", antialias=False: _resize(x, size, method, antialias),
     "tf.image.resize_bilinear tf.ResizeBilinear": functools.partial(_raw_resize, False),
     "tf.image.resize_nearest_neighbor tf.ResizeNearestNeighbor": functools.partial(_raw_resize, True),
     "tf.nn.depth_to_space tf.DepthToSpace": functools.partial(_shuffle, arrays.depth_to_space),
