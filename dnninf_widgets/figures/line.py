@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from .style import BLUE, GREEN, GREY, INK, ORANGE, RED, Spec, area, axis, figure, line
+from .style import BLUE, GREEN, GREY, INK, ORANGE, RED, Spec, area, axis, figure, line, plain
 
 if TYPE_CHECKING:
     from kernel_core import HomotopyPath, SelectiveResult
@@ -24,9 +24,16 @@ def _place(subject: SelectiveResult | HomotopyPath) -> float:
     return getattr(subject, "selection_statistic", subject.statistic)
 
 
+def _null_mean(subject: SelectiveResult | HomotopyPath) -> float:
+    """The true difference under which the p-value is taken."""
+    delta = getattr(subject, "delta", 0.0)
+    return delta if not delta or getattr(subject, "upper_tail", True) else -delta
+
+
 def whole_window(subject: SelectiveResult | HomotopyPath) -> Window:
     """A range that holds the bulk of the null and the observed value."""
-    marks = (-4 * subject.stderr, 4 * subject.stderr, subject.statistic, _place(subject))
+    mean = _null_mean(subject)
+    marks = (mean - 4 * subject.stderr, mean + 4 * subject.stderr, subject.statistic, _place(subject))
     margin = 0.14 * (max(marks) - min(marks))
     return min(marks[0], min(marks[2:]) - margin), max(marks[1], max(marks[2:]) + margin)
 
@@ -66,14 +73,14 @@ def _ticks(breakpoints: NDArray, window: Window, height: float) -> Spec:
     return line(np.repeat(shown, 3), np.tile([height - _BAR, height + _BAR, np.nan], len(shown)), GREY, width=1)
 
 
-def _grid(result: SelectiveResult, window: Window) -> NDArray:
+def _grid(result: SelectiveResult, mean: float, window: Window) -> NDArray:
     """Where to evaluate the density: evenly, and densely toward the ends of intervals, where it is steepest."""
     points = [np.linspace(*window, 300), np.array([result.statistic])]
     if result.randomize:
-        centre = result.selection_statistic / (1 + result.randomize**2)
+        centre = mean + (result.selection_statistic - mean) / (1 + result.randomize**2)
         return np.unique(np.r_[points[0], points[1], centre + result.stderr * np.linspace(-5, 5, 60)].clip(*window))
     intervals = _visible(result.truncation, window)
-    for low, high in intervals[np.argsort(np.abs(intervals).min(axis=1))[:_MOST_SAMPLED]]:
+    for low, high in intervals[np.argsort(np.abs(intervals - mean).min(axis=1))[:_MOST_SAMPLED]]:
         steps = (high - low) * np.r_[-1e-7, _TOWARD_ENDS]
         points += [low + steps, high - steps]
     return np.unique(np.concatenate(points).clip(*window))
@@ -81,22 +88,18 @@ def _grid(result: SelectiveResult, window: Window) -> NDArray:
 
 def _densities(result: SelectiveResult, window: Window) -> list[Spec]:
     """The null before and after selection, each scaled to its own peak, with the tail that the p-value measures."""
-    z = np.unique(np.r_[np.linspace(*window, 100), (result.stderr * np.linspace(-5, 5, 120)).clip(*window)])
-    traces = [line(z, np.exp(-0.5 * (z / result.stderr) ** 2).round(4), GREY, "Naive null", width=1.5, dash="dash")]
+    mean = _null_mean(result)
+    z = np.unique(np.r_[np.linspace(*window, 100), (mean + result.stderr * np.linspace(-5, 5, 120)).clip(*window)])
+    bell = np.exp(-0.5 * ((z - mean) / result.stderr) ** 2).round(4)
+    traces = [line(z, bell, GREY, "Naive null", width=1.5, dash="dash")]
     if not len(result.truncation) and result.method != "fission":
         return traces
 
-    everywhere = _grid(result, whole_window(result))
-    density = result.null_density(everywhere)
-    above = everywhere >= result.statistic
-    upper = result.alternative == "greater" or (
-        result.alternative == "two-sided"
-        and 2 * np.trapezoid(density[above], everywhere[above]) <= np.trapezoid(density, everywhere)
-    )
-    z = _grid(result, window)
-    height = result.null_density(z)
-    height = (height / (max(density.max(), height.max()) or 1)).round(4)
-    tail = z >= result.statistic if upper else z <= result.statistic
+    peak = result.null_density(_grid(result, mean, whole_window(result)), mean).max()
+    z = _grid(result, mean, window)
+    height = result.null_density(z, mean)
+    height = (height / (max(peak, height.max()) or 1)).round(4)
+    tail = z >= result.statistic if result.upper_tail else z <= result.statistic
 
     def under(x: NDArray, y: NDArray) -> tuple[NDArray, NDArray]:
         return np.r_[x[:1], x, x[-1:]], np.pad(y, 1 if len(y) else 0)
@@ -137,7 +140,7 @@ def line_figure(result: SelectiveResult | None, path: HomotopyPath | None = None
     if result:
         labels[0.5] = "Density"
 
-    compared = f"and {result.compared_with}" if result else "and what it is compared with"
+    compared = f"and {plain(result.compared_with, 60)}" if result else "and what it is compared with"
     across = {"range": list(window), "showgrid": False, "exponentformat": "none", "nticks": 7, "ticks": "outside"}
     up: Spec = {"range": [bottom, top], "tickvals": list(labels), "ticktext": list(labels.values()), "showgrid": False}
     return figure(

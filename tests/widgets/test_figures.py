@@ -65,12 +65,14 @@ def trace(spec, name):
 
 
 @pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("delta", [0.0, 0.6])
 @pytest.mark.parametrize("options", [{}, {"alternative": "less"}, {"randomize": 0.5, "rng": 1}])
-def test_the_shaded_share_of_the_density_is_the_pvalue(paper, seed, options):
-    result = kc.selective_test(paper, np.random.default_rng(seed).standard_normal((12, 12)), sigma=1.0, **options)
+def test_the_shaded_share_of_the_density_is_the_pvalue(paper, seed, options, delta):
+    image = np.random.default_rng(seed).standard_normal((12, 12))
+    result = kc.selective_test(paper, image, sigma=1.0, delta=delta, **options)
     spec = line_figure(result)
     whole, tail = (np.trapezoid(*trace(spec, name)[::-1]) for name in ("Null given the selection", "Tail"))
-    assert (1 if options.get("alternative") else 2) * tail / whole == pytest.approx(result.pvalue, abs=0.02)
+    assert min((1 if options.get("alternative") else 2) * tail / whole, 1) == pytest.approx(result.pvalue, abs=0.02)
 
 
 def test_bars_are_the_truncation_set_to_the_last_bit(results):
