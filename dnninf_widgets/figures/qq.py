@@ -35,9 +35,9 @@ def as_columns(pvalues: Any) -> Series:
     return series
 
 
-def as_series(pvalues: Any) -> Series:
-    """`as_columns` without the gaps."""
-    return {name: values[~np.isnan(values)] for name, values in as_columns(pvalues).items()}
+def without_gaps(columns: Series) -> Series:
+    """The series to draw."""
+    return {name: values[~gaps] if (gaps := np.isnan(values)).any() else values for name, values in columns.items()}
 
 
 def _colours(series: Series) -> list[str]:

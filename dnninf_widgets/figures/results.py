@@ -72,7 +72,7 @@ def _spec(result: Any, kind: str | None = None, image: ArrayLike | None = None) 
     kind = kinds[0] if kind is None else kind
     one_of("kind", kind, kinds)
     if kind in _QQ_KINDS:
-        series = qq.as_series(result)
+        series = qq.without_gaps(qq.as_columns(result))
         return qq.histogram_figure(series) if kind == "histogram" else qq.qq_figure(series, kind == "log")
     if kind == "line":
         return line_figure(None, result) if name == "HomotopyPath" else line_figure(result)
@@ -125,6 +125,6 @@ def result_html(result: Any) -> str:
         if relevance.is_pictorial(result):
             parts.append(_still(_backdrop(result, None), relevance.region_layers(result)))
     else:
-        parts = [qq.rates_html(qq.as_series(result)), markup.paragraph(result.summary())]
+        parts = [qq.rates_html(result.pvalues), markup.paragraph(result.summary())]
     spec = _spec(result, "forest" if name == "RelevanceResult" else None)
     return markup.join([*parts, markup.image(svg_uri(spec), "A plot of the result")])

@@ -15,7 +15,7 @@ from kernel_core.validation import real_number, whole_number
 
 from ..figures import markup
 from ..figures.calls import call
-from ..figures.qq import Series, as_columns, as_series, histogram_figure, qq_figure, rates_html
+from ..figures.qq import Series, as_columns, histogram_figure, qq_figure, rates_html, without_gaps
 from .download import Download
 from .panel import Panel, button, field, on_change, row, set_visible, stack
 from .plot import Plot
@@ -165,7 +165,7 @@ class QQPlot(Panel):
     @traitlets.validate("pvalues")
     def _check(self, proposal: Any) -> Series:
         self._columns = as_columns(proposal.value)
-        return as_series(self._columns)
+        return without_gaps(self._columns)
 
     @traitlets.observe("pvalues")
     def _redraw(self, change: object = None) -> None:
