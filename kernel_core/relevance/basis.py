@@ -15,6 +15,11 @@ def standardized(columns: np.ndarray) -> np.ndarray:
     return centred
 
 
+def thinned(columns: np.ndarray) -> np.ndarray:
+    """At most 1,024 evenly spaced columns, standardized."""
+    return standardized(columns[:, :: -(-columns.shape[1] // 1024)])
+
+
 def leading_components(columns: np.ndarray, count: int) -> np.ndarray:
     """Scores on the first principal components of centred columns; the columns themselves if there are no more."""
     if columns.shape[1] <= count:
@@ -23,6 +28,11 @@ def leading_components(columns: np.ndarray, count: int) -> np.ndarray:
         sketch = columns @ np.random.default_rng(0).standard_normal((columns.shape[1], count + 20), dtype=np.float32)
         columns = columns @ np.linalg.qr(columns.T @ sketch)[0]
     return columns @ np.linalg.eigh(columns.T @ columns)[1][:, : -count - 1 : -1]
+
+
+def summarized(columns: np.ndarray) -> np.ndarray:
+    """At most three standardized columns that carry most of these."""
+    return standardized(leading_components(columns - columns.mean(axis=0), 3))
 
 
 class Basis:

@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 from scipy import stats
 
 from ..errors import InputError
+from ..validation import one_of
 from .spelling import usual_spelling
 
 
@@ -47,8 +48,7 @@ _ALIASES = {
 def check_rule(rule: str) -> str:
     """The name of a combining rule, in its usual spelling."""
     name: str = usual_spelling(str(rule), RULES, _ALIASES)
-    if name not in RULES:
-        raise InputError(f"combine must be one of {list(RULES)}; got {rule!r}.")
+    one_of("combine", name, list(RULES))
     return name
 
 

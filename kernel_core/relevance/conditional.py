@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
+import copy
 from functools import partial
 
 import numpy as np
 import pandas as pd
 from scipy.spatial import KDTree
-from sklearn.tree import DecisionTreeRegressor
 
-from .basis import Basis, leading_components, standardized
-from .nuisance import TrendSearch, summarized
+from .basis import Basis, leading_components, summarized, thinned
+from .nuisance import TrendSearch
 from .other_features import CHUNK_CELLS, OtherFeatures
 from .rows import Data, as_frame, block, encode, is_numeric, take
+from .sharp_terms import add_pooled_terms, corners
 
 _MAX_SNAPPED = 256
 _FEW_LEVELS = 30
@@ -36,28 +37,33 @@ class ConditionalSampler:
     mask : ndarray of bool
     relevant : ndarray, optional
         Further columns that a summary of a wide Z should track.
+
+    Attributes
+    ----------
+    linear, basis : Basis
+        The linear functions of Z, and those with the further terms that S needs.
+    determined : bool
+        Whether S is a linear function of Z.
     """
 
     def __init__(self, X: Data, mask: np.ndarray, relevant: np.ndarray | None = None) -> None:
         self._values = block(X, mask)
         matrix, self._origin = encode(self._values)
         self._matrix = matrix
-        summary = leading_components(standardized(matrix[:, :: -(-matrix.shape[1] // 1024)]), 10)
+        summary = leading_components(thinned(matrix), 10)
         self.others = others = OtherFeatures(X, mask)
         self._context = others.context(summary if relevant is None else np.hstack([summary, relevant]))
         self._scan = partial(others.most_correlated, count=8) if others.wide else None
-        self.basis = Basis(self._context)
+        self.linear = Basis(self._context)
+        self.basis = copy.copy(self.linear)
         linear = self.basis.residual(summary)
         self.determined = matrix.shape[1] <= 10 and linear.std() <= 1e-6
         if linear.std() > 1e-6:
             bent = self.remove_trends(summarized(linear), _fit(summary, linear), thorough=True)
             if len(bent) > 1:
-                # Smooth terms cannot follow a corner, such as that of z₁ > 0 and z₂ > 0. A tree's leaves can.
-                tree = DecisionTreeRegressor(
-                    max_leaf_nodes=min(len(X) // 10 + 2, 16), min_samples_leaf=3, random_state=0
-                )
-                leaves = tree.fit(self._context, summary).apply(self._context)
-                self.basis.add(leaves[:, None] == np.unique(leaves))
+                self.basis.add(corners(self._context, bent, summary))
+            if not others.wide:
+                add_pooled_terms(self.basis, others.values(), summarized(summary)[:, 0])
         self._n_vectors = self.basis.vectors.shape[1]
         self.residuals = self.basis.residual(summary)
         self.fitted = _fit(summary, self.residuals)

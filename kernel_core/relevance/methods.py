@@ -13,7 +13,7 @@ from .combining import check_rule
 from .pcm import pcm_pvalue
 from .problem import Fit, Problem, Stream
 from .spelling import usual_spelling
-from .split_tests import is_exact, mean_and_stderr, one_split_pvalue, two_split_pvalue
+from .split_tests import differ_by_rounding, mean_and_stderr, one_split_pvalue, two_split_pvalue
 from .splitting import Split
 
 _EQUAL_RISK = "the best model without the features has as low a risk as the best model with them"
@@ -93,10 +93,8 @@ def judge(
     outcome, units = problem.outcome[split.inference], problem.splitter.units[split.inference]
     loss_with, loss_without = problem.loss(outcome, full.prediction), problem.loss(outcome, without)
     if method == "pcm":
-        pvalue = pcm_pvalue(problem, mask, split.inference, full, without, rng)
-    elif np.abs(full.prediction - without).max() <= 1e-11 * np.abs(without).max():
-        pvalue = 1.0  # The two models differ by rounding error alone.
-    elif outcome.classes is None and is_exact(outcome.y, without):
+        pvalue = pcm_pvalue(problem, mask, split, full, without, rng)
+    elif differ_by_rounding(outcome, full.prediction, without):
         pvalue = 1.0
     elif method == "one-split":
         pvalue = one_split_pvalue(loss_with, loss_without, units, perturbation or 0.0, rng)

@@ -12,7 +12,7 @@ import numpy as np
 from scipy import special
 from scipy.interpolate import BSpline
 
-from .basis import Basis, leading_components, standardized
+from .basis import Basis, standardized
 from .surfaces import local_agreement, stretched, thin_plate
 
 _ROUNDS = 6
@@ -37,11 +37,6 @@ def spline(column: np.ndarray, n_knots: int) -> np.ndarray:
     inner = inner[(inner > levels[0]) & (inner < levels[-1])]
     knots = np.concatenate([np.repeat(levels[0], 4), inner, np.repeat(levels[-1], 4)])
     return BSpline(knots, np.eye(len(knots) - 4), 3)(column)[:, 1:]
-
-
-def summarized(columns: np.ndarray) -> np.ndarray:
-    """At most three standardized columns that carry most of these."""
-    return standardized(leading_components(columns - columns.mean(axis=0), 3))
 
 
 class TrendSearch:

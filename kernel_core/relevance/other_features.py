@@ -26,6 +26,10 @@ class OtherFeatures:
         self._columns = np.flatnonzero(~mask.ravel()[origin] & varies)
         self.wide = len(self._columns) > min(0.7 * len(X), _MAX_CONTEXT)
 
+    def values(self) -> np.ndarray:
+        """A copy of all the columns that vary, in their own units."""
+        return self._matrix.take(self._columns, axis=1).astype(float)
+
     def _chunks(self) -> Iterator[np.ndarray]:
         step = max(CHUNK_CELLS // len(self._matrix), 64)
         for start in range(0, len(self._columns), step):
@@ -51,7 +55,7 @@ class OtherFeatures:
     def context(self, targets: np.ndarray) -> np.ndarray:
         """All of Z; or, where it is wide, its leading components and the columns that track the targets."""
         if not self.wide:
-            return standardized(self._matrix.take(self._columns, axis=1))
+            return standardized(self.values())
         count = max(min(len(self._matrix) // 4, _WIDE_CONTEXT) // 2, 1)
         # Randomized subspace iteration, from a fixed start: the data decide the result, not the seed.
         sketch = np.random.default_rng(0).standard_normal((len(self._matrix), count))

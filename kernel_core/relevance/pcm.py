@@ -2,34 +2,46 @@
 
 The fitted model f gives a direction h = f(S, Z) − E[f | Z]. If S does not move the mean of y given Z, h is
 uncorrelated with y − E[y | Z]. The test is biased only by the product of the errors in those two conditional means,
-so it stays valid when either is right. Three estimates work together:
+so it stays valid when either is right. Four estimates work together:
 
 - E[f | Z] by averaging f over redrawn S, which is right when the model of S given Z is, whatever the learner;
 - E[y | Z] by the learner refitted without S, which is right when the learner is good;
-- both again by least squares on the inference rows, with terms added for as long as either residual shows a trend.
+- both again by least squares on the inference rows, with terms added for as long as either residual shows a trend;
+- both by a small network of all of Z, where S depends on Z in more than a linear way.
+
+In that last case no fit is ever complete. So part of the bias that the flexible fits removed is taken to remain, as in
+Oster's (2019) bound from the movement of a coefficient.
 """
 
 from __future__ import annotations
 
+import copy
+
 import numpy as np
 from scipy import special
 
-from .basis import Basis, leading_components, standardized
+from .basis import Basis, leading_components, standardized, summarized, thinned
 from .conditional import ConditionalSampler
-from .nuisance import summarized
+from .entanglement import entangling_terms
 from .outcome import Outcome
 from .problem import Fit, Problem
 from .rows import Data, encode, put, take
+from .splitting import Split
 
 _DRAWS = 6
 _FEW_ROWS = 30
 _ALIKE = 0.01
+_HELPING_ROWS = 2500
+_UNSEEN_SHARE = 0.6
+_MAX_ALLOWANCE = 1.5
+"""The bias assumed to be left: a share of that which was removed, and at most so many standard errors."""
 
 
 def pcm_pvalue(
-    problem: Problem, mask: np.ndarray, rows: np.ndarray, full: Fit, without: np.ndarray, rng: np.random.Generator
+    problem: Problem, mask: np.ndarray, split: Split, full: Fit, without: np.ndarray, rng: np.random.Generator
 ) -> float:
     """Test on one split's inference rows, given the predictions ``without`` the features."""
+    rows = split.inference
     outcome = problem.outcome[rows]
     # Of two classes' probabilities, one says everything.
     kept = slice(1, None) if outcome.classes is not None and outcome.width == 2 else slice(None)
@@ -55,41 +67,63 @@ def pcm_pvalue(
     basis = sampler.basis
     # The donors' residuals explain most of the noise that a few draws leave in the direction.
     basis.add(sampler.residuals[donors[:-1]].mean(axis=0)[:, : len(rows) // 20])
+    rough = copy.copy(basis)
     # The spare draw predicts y from Z. Had it been averaged into the direction, regressing on it would undo that.
     predictions = [leading_components(part - part.mean(axis=0), min(len(rows) // 10, 10)) for part in (g, spare)]
     targets = np.hstack([summarized(standardized(direction)), summarized(standardized(y))])
     sampler.remove_trends(targets, np.hstack([*predictions, sampler.fitted]))
 
-    weights = basis.residual(direction)
     # Rounding error is no direction: S may be an exact function of Z, or f may ignore it.
-    weights[:, weights.std(axis=0) <= 1e-5 * f.std(axis=0) + 1e-12 * np.abs(f).max(axis=0)] = 0
-    weights = sampler.others.without_diffuse_trend(weights, basis)
-    return _covariance_pvalue(weights, y, basis, units, counts, outcome)
+    direction[:, basis.residual(direction).std(axis=0) <= 1e-5 * f.std(axis=0) + 1e-12 * np.abs(f).max(axis=0)] = 0
+    if not direction.any():
+        return 1.0
+    helping = split.estimation[: max(len(rows), _HELPING_ROWS)]
+    terms = entangling_terms(
+        take(problem.X, np.concatenate([rows, helping])),
+        mask,
+        basis.residual(direction),
+        problem.outcome[helping].matrix[:, kept],
+        sampler.linear,
+    )
+    removed = np.zeros_like(direction)
+    if terms is not None:
+        basis.add(terms)
+        before, after = rough.residual(direction), basis.residual(direction)
+        # Its product with y is the fall, between the two bases, of y's slope on the direction, times |after|².
+        removed = before * (after**2).sum(axis=0) / (before**2).sum(axis=0).clip(min=1e-300) - after
+    weights = sampler.others.without_diffuse_trend(basis.residual(direction), basis)
+    return _covariance_pvalue(weights, removed, y, basis, units, counts, outcome)
 
 
 def _alike(X: Data, leaders: np.ndarray) -> bool:
     """Whether every feature is all but constant within units, as in copies, or repeated outcomes of one patient."""
-    matrix = encode(X)[0]
-    sample = standardized(matrix[:, :: -(-matrix.shape[1] // 1024)])
+    sample = thinned(encode(X)[0])
     return bool(((sample - sample[leaders]) ** 2).mean(axis=0).max() < _ALIKE)
 
 
 def _covariance_pvalue(
-    weights: np.ndarray, y: np.ndarray, basis: Basis, units: np.ndarray, counts: np.ndarray, outcome: Outcome
+    weights: np.ndarray,
+    removed: np.ndarray,
+    y: np.ndarray,
+    basis: Basis,
+    units: np.ndarray,
+    counts: np.ndarray,
+    outcome: Outcome,
 ) -> float:
     """The one-sided p-value of Σ weights · residual of y, with a variance that allows unequal noise and groups.
 
-    Each row of y is the mean of ``counts`` outcomes.
+    Σ removed · y is the bias that the flexible fits took away. Each row of y is the mean of ``counts`` outcomes.
     """
     residual = basis.residual(y)
     noise = (residual**2).sum(axis=0) / (len(y) - basis.vectors.shape[1])
     # Where Z determines y there is nothing left to explain, and only rounding error to correlate with.
     informative = noise > 1e-14 * y.var(axis=0) + 1e-28 * (y**2).mean(axis=0)
-    weights = weights * informative
+    scale = informative.astype(float)
     if outcome.classes is None:
         # Outputs may be in different units, and a poor fit to a nearly noiseless one must not drown the others.
         spread = np.sqrt(np.where(informative, noise, 1))
-        weights = weights / (spread * np.maximum(spread, weights.std(axis=0)))
+        scale /= spread * np.maximum(spread, weights.std(axis=0))
+    weights = weights * scale
     if not weights.any():
         return 1.0
     totals = np.bincount(units, (weights * _unshrunk(residual, basis, units)).sum(axis=1))
@@ -104,7 +138,9 @@ def _covariance_pvalue(
         chance = (y - residual).clip(0, 1)
         chance /= chance.sum(axis=1, keepdims=True).clip(min=1)
         floor = (((chance * weights**2).sum(axis=1) - (chance * weights).sum(axis=1) ** 2) / counts).sum()
-    statistic = (weights * residual).sum() / np.sqrt(max((totals**2).sum(), floor))
+    stderr = np.sqrt(max((totals**2).sum(), floor))
+    allowance = np.clip(_UNSEEN_SHARE * (removed * scale * y).sum() / stderr, 0, _MAX_ALLOWANCE)
+    statistic = (weights * residual).sum() / stderr - allowance
     degrees = min(len(totals) - 1, len(y) - basis.vectors.shape[1])
     return float(special.stdtr(degrees, -statistic))
 

@@ -19,9 +19,10 @@ from sklearn.neural_network import MLPClassifier, MLPRegressor
 from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, StandardScaler
 
-from ..errors import InputError
+from ..validation import one_of
 from .outcome import read_outcome
 from .rows import Data, as_frame, check_data
+from .spelling import usual_spelling
 
 READY_MADE = {
     "linear": "Ridge or logistic regression: the quickest, and blind to curves and interactions",
@@ -48,8 +49,8 @@ def ready_made_learner(name: str, X: Any, y: Any) -> Pipeline:
     >>> ready_made_learner("linear", np.eye(4), ["a", "b", "a", "b"])[-1]
     LogisticRegression(max_iter=300)
     """
-    if name not in READY_MADE:
-        raise InputError(f"The learner's name must be one of {list(READY_MADE)}; got {name!r}.")
+    name = usual_spelling(name, READY_MADE)
+    one_of("name", name, list(READY_MADE))
     X = check_data(X)
     classes = read_outcome(y, len(X), None).classes is not None
     return make_pipeline(*(_image_steps() if X.ndim > 2 else _table_steps(X)), _estimator(name, classes, len(X)))

@@ -5,6 +5,8 @@ from __future__ import annotations
 import numpy as np
 from scipy import special
 
+from .outcome import Outcome
+
 
 def mean_and_stderr(values: np.ndarray, units: np.ndarray) -> tuple[float, float]:
     """The mean over rows, and its standard error when rows of one unit may be dependent."""
@@ -13,8 +15,13 @@ def mean_and_stderr(values: np.ndarray, units: np.ndarray) -> tuple[float, float
     return float(mean), float(np.sqrt((totals**2).sum() * len(totals) / (len(totals) - 1)) / len(values))
 
 
-def is_exact(y: np.ndarray, prediction: np.ndarray) -> bool:
-    """Whether the prediction is y up to rounding, so that no model can do better and only rounding could say so."""
+def differ_by_rounding(outcome: Outcome, with_features: np.ndarray, without: np.ndarray) -> bool:
+    """Whether only rounding could favour the first prediction: the second is the same, or is y itself."""
+    same = np.abs(with_features - without).max() <= 1e-11 * np.abs(without).max()
+    return bool(same) or (outcome.classes is None and _is_exact(outcome.y, without))
+
+
+def _is_exact(y: np.ndarray, prediction: np.ndarray) -> bool:
     with np.errstate(over="ignore"):
         single = np.array_equal(prediction, prediction.astype(np.float32))
     share, epsilon = (1e-5, 2.0**-23) if single else (1e-10, 2.0**-52)

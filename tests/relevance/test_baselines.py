@@ -65,3 +65,10 @@ def test_the_slides_data_have_the_stated_moments():
 
     X, _ = NetworkExample(20_000, 12, correlation=0, shared=0.2, n_null=3, n_observed=10, width=4)(0)
     np.testing.assert_allclose(np.corrcoef(X.T)[:2, 2:], [[0.2] * 8, [0] * 8], atol=0.03)
+
+
+@pytest.mark.parametrize("test", [kc.relevance.loco_test, kc.relevance.likelihood_ratio_test])
+def test_rounding_error_in_a_noiseless_outcome_is_not_evidence(test):
+    X = np.random.default_rng(0).normal(size=(400, 12)).astype(np.float32)
+    pvalues = test(LinearRegression(), X, 3 * X[:, 0] + 1, range(12), rng=0).pvalues
+    assert pvalues["0"] < 1e-6 and (pvalues.drop("0") == 1).all()

@@ -3,8 +3,10 @@
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import stats
 from sklearn.compose import make_column_transformer
 from sklearn.linear_model import Ridge
+from sklearn.neural_network import MLPClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.tree import DecisionTreeClassifier
 
@@ -55,3 +57,40 @@ def test_repeated_outcomes_of_each_patient_keep_their_power(jitter):
     y = (traits[:, 0] + rng.normal(size=150))[patient] + 0.5 * rng.normal(size=600)
     pvalues = kc.relevance_test(Ridge(), X, y, {"used": [0], "idle": [1]}, groups=patient, rng=0).pvalues
     assert pvalues["used"] < 0.01 and pvalues["idle"] > 0.05
+
+
+SHAPES = {
+    "maximum": lambda z: z.max(axis=1),
+    "median": lambda z: np.median(z, axis=1),
+    "count": lambda z: (z > 0.5).sum(axis=1),
+    "size of a sum": lambda z: np.abs(z.sum(axis=1)),
+    "exclusive or": lambda z: np.sign(z[:, 0] * z[:, 1]),
+}
+
+
+@pytest.mark.parametrize("shape", SHAPES.values(), ids=SHAPES)
+def test_a_function_of_many_columns_that_both_follow_is_not_an_effect(shape):
+    def score(seed, effect):
+        rng = np.random.default_rng(seed)
+        others, own = rng.normal(size=(600, 13)), rng.normal(size=600)
+        shared = stats.zscore(shape(others))
+        X, y = np.c_[shared + own / 2, others], shared + effect * own + rng.normal(size=600)
+        return stats.norm.isf(kc.relevance_test(Ridge(), X, y, [0], n_splits=1, rng=seed).pvalues["0"])
+
+    assert np.mean([score(seed, 0.0) for seed in range(9)]) < 1  # Three standard errors.
+    assert min(score(seed, 0.7) for seed in range(2)) > 2
+
+
+def test_labels_that_follow_the_rest_of_a_real_image_do_not_implicate_its_centre():
+    images, labels = kc.data.mnist_7_9()
+    images, centre = images / np.float32(255), kc.relevance.rectangle((28, 28), (7, 16), (9, 16))
+    teacher = MLPClassifier(64, tol=1e30, n_iter_no_change=20, random_state=0)
+    chance = teacher.fit(images[:4000, ~centre], labels[:4000]).predict_proba(images[4000:, ~centre])[:, 1]
+    scores = []
+    for seed in range(4):
+        rng = np.random.default_rng(seed)
+        rows = rng.choice(len(chance), 3000, replace=False)
+        X, y = images[4000 + rows], rng.uniform(size=3000) < chance[rows]
+        result = kc.relevance_test(Ridge(30), X, y, {"centre": centre}, n_splits=1, rng=seed, progress=False)
+        scores.append(stats.norm.isf(result.pvalues["centre"]))
+    assert np.mean(scores) < 1.25

@@ -12,7 +12,7 @@ from ...progress import ProgressOption
 from ..methods import SplitResult
 from ..problem import Fit, Problem, prepare
 from ..result import RelevanceResult
-from ..split_tests import mean_and_stderr
+from ..split_tests import differ_by_rounding, mean_and_stderr
 from ..splitting import Split
 from .shared import refuse_groups, run_baseline
 
@@ -51,9 +51,10 @@ def likelihood_ratio_test(
 
 def _test(problem: Problem, mask: np.ndarray, split: Split, full: Fit) -> SplitResult:
     outcome = problem.outcome[split.inference]
-    with_features = problem.loss(outcome, full.prediction)
-    without = problem.loss(outcome, problem.predict_without(mask, split, 0))
+    reduced = problem.predict_without(mask, split, 0)
+    with_features, without = problem.loss(outcome, full.prediction), problem.loss(outcome, reduced)
     rounding = 1e-24 * (outcome.y**2).sum()
     statistic = len(without) * np.log((without.sum() + rounding) / (with_features.sum() + rounding))
     difference = mean_and_stderr(with_features - without, problem.splitter.units[split.inference])
-    return SplitResult(float(stats.chi2.sf(statistic, mask.sum())), *difference)
+    tied = differ_by_rounding(outcome, full.prediction, reduced)
+    return SplitResult(1.0 if tied else float(stats.chi2.sf(statistic, mask.sum())), *difference)

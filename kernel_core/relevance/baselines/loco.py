@@ -11,7 +11,7 @@ from ...progress import ProgressOption
 from ..methods import SplitResult
 from ..problem import Fit, Problem, prepare
 from ..result import RelevanceResult
-from ..split_tests import mean_and_stderr
+from ..split_tests import differ_by_rounding, mean_and_stderr
 from ..splitting import Split
 from .shared import run_baseline
 
@@ -49,8 +49,10 @@ def loco_test(
 
 def _test(problem: Problem, mask: np.ndarray, split: Split, full: Fit) -> SplitResult:
     outcome, units = problem.outcome[split.inference], problem.splitter.units[split.inference]
-    gaps = problem.loss(outcome, full.prediction) - problem.loss(outcome, problem.predict_without(mask, split, 0))
+    without = problem.predict_without(mask, split, 0)
+    gaps = problem.loss(outcome, full.prediction) - problem.loss(outcome, without)
     totals = np.bincount(units, gaps)
     totals = totals[totals != 0]
-    pvalue = float(stats.wilcoxon(totals, alternative="less").pvalue) if len(totals) else 1.0
+    tied = not len(totals) or differ_by_rounding(outcome, full.prediction, without)
+    pvalue = 1.0 if tied else float(stats.wilcoxon(totals, alternative="less").pvalue)
     return SplitResult(pvalue, *mean_and_stderr(gaps, units))
