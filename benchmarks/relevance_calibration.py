@@ -16,7 +16,8 @@ from functools import cache, partial
 from typing import Any
 
 import numpy as np
-from relevance_common import first_and_combined, rate, read, split_pvalues, table, tally
+from common import read, table
+from relevance_common import first_and_combined, rate, split_pvalues, tally
 from scipy.ndimage import gaussian_filter
 from scipy.special import expit
 from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor

@@ -19,7 +19,8 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from relevance_common import ALPHA, write
+from common import write
+from relevance_common import ALPHA
 from reproduce_slides import example_rng
 from sklearn.linear_model import RidgeCV
 

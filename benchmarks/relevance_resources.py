@@ -12,7 +12,7 @@ import tracemalloc
 from typing import Any
 
 import numpy as np
-from relevance_common import write
+from common import write
 from relevance_contestants import MNIST_REGIONS, slides_cnn
 from sklearn.linear_model import Ridge
 

@@ -18,14 +18,8 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from relevance_common import (
-    MNIST_FIT,
-    first_and_combined,
-    read,
-    split_pvalues,
-    tally,
-    write,
-)
+from common import read, write
+from relevance_common import MNIST_FIT, first_and_combined, split_pvalues, tally
 from relevance_contestants import MNIST_REGIONS, slides_cnn
 from reproduce_slides_report import write_report
 from sklearn.linear_model import LinearRegression
@@ -161,7 +155,7 @@ def real_images(
 
 def main() -> None:
     # The settings, their number of runs, and the splits in each run.
-    power_tables = {"table1": (SIZES, 200, 5), "table2": (STRENGTHS, 30, 5), "variations": (VARIATIONS, 20, 1)}
+    power_tables = {"table1": (SIZES, 200, 5), "table2": (STRENGTHS, 20, 5), "variations": (VARIATIONS, 15, 1)}
     parts = ["mnist", "xrays", "comparison", "table3", *power_tables]
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("parts", nargs="*", default=parts, help=f"any of {parts}, or report")

@@ -6,8 +6,9 @@ from pathlib import Path
 from typing import Any
 
 import plotly.graph_objects as go
+from common import table
 from plotly.subplots import make_subplots
-from relevance_common import rate, table
+from relevance_common import rate
 from relevance_contestants import MNIST_REGIONS
 
 GROUPS = ("null", "overlapping", "middle", "distant")
