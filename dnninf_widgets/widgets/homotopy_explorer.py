@@ -222,16 +222,15 @@ class HomotopyExplorer(Panel):
         self._mark_stale()  # again: the job before may have shown one more result since this one was asked for
         fresh = False
 
-        def show(result: kc.SelectiveResult, among: Any = None, row: dict[str, Any] | None = None) -> None:
+        def show(result: kc.SelectiveResult, marked: Any = None, blobs: Any = None, row: Any = None) -> None:
             nonlocal fresh
             job.check()
             if values != self._shown:
                 self.path, self._view.below = None, ""
-            self.blobs = among if among is not None and len(among) == among.n_blobs else None
             advice = markup.paragraph(self._status.reworded(result.advice), "dn-note")
-            self._view.aside = verdict_html(result, row, self.blobs) + advice
-            self._view.show(result, result.mask if among is None else among.mask)
-            self._shown, self.result, fresh = values, result, True
+            self._view.aside = verdict_html(result, row, blobs) + advice
+            self._view.show(result, result.mask if marked is None else marked)
+            self._shown, self.blobs, self.result, fresh = values, blobs, result, True
             self._tried.add(tuple(value for name, value in values.items() if name != "scope"))
             set_class(self._frame, "dn-stale", job.replaced)
             self._annotate()
@@ -259,7 +258,7 @@ class HomotopyExplorer(Panel):
     def _test_whole(self, arguments: dict[str, Any], show: Any, job: Job) -> None:
         result = kc.selective_test(self._network, self._image, progress=job.progress(show), **arguments)
         show(result)
-        self._add_interval(result, None, show, job)
+        self._add_interval(result, show, job)
         job.say("Walking along the line")
         seen = result.image_at(result.selection_statistic) if result.randomize else self._image
         shared = {name: arguments[name] for name in _PATH_ARGUMENTS if name in arguments}
@@ -282,37 +281,37 @@ class HomotopyExplorer(Panel):
     ) -> None:
         test = partial(kc.component_tests, self._network, self._image, **arguments, **self._blob_options)
 
-        def show_with_table(chosen: kc.SelectiveResult, among: kc.ComponentResults) -> None:
-            show(chosen, among)
-            self._view.below = blobs_html(among, chosen)
-
         if blobs is None:
             first = None
             if at is not None:  # the blob that was clicked comes first; under new settings it may be gone
                 with suppress(kc.InputError):
                     alone = test(at=at, progress=job.progress())
-                    show(first := alone[0], alone)
+                    show(first := alone[0], alone.mask)
 
             def show_so_far(among: kc.ComponentResults) -> None:
                 if len(among):
-                    show_with_table(first or among[0], among)
+                    show(first or among[0], among.mask)
+                    self._view.below = blobs_html(among, first or among[0])
 
             blobs = test(progress=job.progress(show_so_far))
         result = _covering(blobs, at) or max(blobs, key=lambda blob: len(blob.pixels))
-        show_with_table(result, blobs)
+        show(result, blobs.mask, blobs)
+        self._view.below = blobs_html(blobs, result)
         self._view.change(blobs=blobs)
-        self._add_interval(result, blobs, show, job)
+        self._add_interval(result, partial(show, marked=blobs.mask, blobs=blobs), job)
 
-    def _add_interval(self, result: kc.SelectiveResult, among: Any, show: Any, job: Job) -> None:
+    def _add_interval(self, result: kc.SelectiveResult, show: Any, job: Job) -> None:
         if result.converged:
             job.say("Finding the interval")
-            show(result, among, result.to_row(progress=job.progress()))
+            show(result, row=result.to_row(progress=job.progress()))
 
     def _annotate(self) -> None:
         facts = []
         if self._shown["noise"] == "estimate" and self._noise is not None:
             neighbours = number(float(np.max(self._noise.correlation)), 2)
             facts.append(f"Estimated noise: σ = {number(self._noise.sigma)}, correlation of neighbours {neighbours}.")
+        if self.blobs and (left_out := self.blobs.n_blobs - len(self.blobs)):
+            facts.append(f"Blobs not tested, for want of included pixels around them: {left_out:,}.")
         if path := self.path:
             part = "this stretch of the line" if path.complete else "the part of the line walked so far"
             facts.append(

@@ -73,9 +73,10 @@ class _Subject:
         return (np.array([columns.min(), rows.min(), columns.max() + 1, rows.max() + 1]) / self.stride).tolist()
 
     def verdicts(self) -> bytes:
-        """Codes for the observed image: orange, but blue for the blobs about which the test cannot tell."""
+        """Codes for the observed image: orange, but once the blobs are judged, blue for all that do not stand out."""
         nothing = np.zeros_like(self.marked)
-        return self.codes(self.marked, nothing, nothing, blob_masks(self.blobs)[1] if self.blobs else nothing)
+        unclear = self.marked & ~blob_masks(self.blobs)[0] if self.blobs else nothing
+        return self.codes(self.marked, nothing, nothing, unclear)
 
 
 class LineView(Plot):

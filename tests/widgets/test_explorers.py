@@ -110,6 +110,18 @@ def test_a_pixel_in_no_blob_does_not_pass_for_the_largest(paper, two_squares, at
     assert len(explorer.wait().result.pixels) == explorer.blobs.to_frame()["area"].max()
 
 
+def test_blobs_that_were_not_tested_are_not_coloured_as_standing_out():
+    image, include = np.zeros((20, 20)), np.ones((20, 20), bool)
+    image[2:5, 2:5] = image[12:15, 12:15] = image[2, 12] = 30  # tested, cut off from its surroundings, too small
+    include[11:16, 11:16] = image[11:16, 11:16] > 0
+    options = {"region": kc.Threshold(10), "contrast": kc.Neighborhood(1), "include": include, "min_area": 2}
+    explorer = dw.HomotopyExplorer(lambda x: x, image, sigma=1.0, blobs=True, **options).wait()
+    codes = np.frombuffer(explorer._view._scene["codes"], np.uint8).reshape(20, 20)
+    assert [codes[3, 3], codes[13, 13], codes[2, 12]] == [1, 4, 4]
+    assert len(explorer.blobs) == 1
+    assert "Blobs not tested" in explorer._remarks.value
+
+
 def test_a_blob_that_only_the_adjustment_rules_out_says_so():
     image = np.zeros((20, 20))
     image[::4, ::4], image[8, 8], image[12, 12] = 2.0, 7.5, 40.0
