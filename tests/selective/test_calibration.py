@@ -3,9 +3,10 @@
 import numpy as np
 import pytest
 from scipy import ndimage, stats
+from scipy.sparse.linalg import aslinearoperator
 
 import kernel_core as kc
-from tests.network.graphs import two_layers
+from tests.network.graphs import random_network, two_layers
 from tests.selective.helpers import ar_covariance, disc, model, noise, repeat
 from tests.selective.test_regions import classifier
 from tests.selective.test_search import SMOOTH
@@ -145,3 +146,44 @@ def test_one_seed_for_a_whole_study(seed, colour):
         return kc.selective_test(lambda x: 1.0 * disc(16, 4), image, sigma=1.0, randomize=0.5, rng=seed)
 
     assert_uniform(repeat(300, test), naive_fails=False)
+
+
+def stated_noise(form, sides, channels, rng):
+    """One way of stating the noise, and a root of the flattened image's covariance."""
+    if form < 3:
+        sigma = rng.uniform(0.5, 2, [(), (channels,), (*sides, 1)][form])
+        return {"sigma": sigma}, np.diag(np.broadcast_to(sigma, (*sides, channels)).ravel())
+    size = np.prod(sides) * (1 if form == 3 else channels)
+    root = np.eye(size) + rng.normal(size=(size, size)) / size**0.5
+    covariance = aslinearoperator(root @ root.T) if form == 5 else root @ root.T
+    return {"covariance": covariance}, np.kron(root, np.eye(channels)) if form == 3 else root
+
+
+@pytest.mark.filterwarnings("ignore::kernel_core.errors.InferenceWarning")
+@pytest.mark.parametrize("case", range(18))
+def test_any_mix_of_options_is_uniform_at_the_true_difference(case, monkeypatch):
+    """Signals, images and volumes, grey and colour. With ``delta`` at the true difference, the null is just true."""
+    monkeypatch.setattr("kernel_core.selective.line._SMALL", 0)
+    rng, (network, example) = np.random.default_rng([case, 2]), random_network(case)
+    shape, sides = example.shape, example.shape[:-1]
+    stated, root = stated_noise(case % 6, sides, shape[-1], rng)
+    signal, include = 0.5 * rng.normal(size=shape), rng.random(sides) < [0.85, 1][case % 2]
+    options = stated | {"include": include, "randomize": rng.choice([None, 0.7])}
+    scores = [network(signal + (root @ rng.normal(size=len(root))).reshape(shape)) for _ in range(10)]
+    options["region"] = kc.Threshold(float(np.quantile(scores, 0.6)), smooth=rng.choice([0, 0.6]))
+    options["conditioning"] = rng.choice(["component", "mask", "activations"])
+    radius, at = [0, 2, 99][case // 6], np.argwhere(include)[np.mean(scores, axis=0).reshape(sides)[include].argmax()]
+
+    def test(seed):
+        image, other = (np.random.default_rng(seed).normal(size=(2, len(root))) @ root.T).reshape(2, *shape)
+        contrast = {0: kc.Reference(other), 2: kc.Neighborhood(2), 99: kc.Background()}[radius]
+        arguments = options | {"image": signal + image, "contrast": contrast, "at": at, "rng": seed}
+        mask = kc.component_tests(network, **arguments, rtol=0.9)[0].mask
+        around = ndimage.maximum_filter(mask, 2 * radius + 1) & include & ~mask
+        truth = signal[mask].mean() - (signal[around].mean() if radius else 0)
+        result = kc.component_tests(
+            network, **arguments, delta=abs(truth), alternative=["less", "greater"][int(truth > 0)]
+        )[0]
+        return result.pvalue if truth > 0 else 1 - result.pvalue
+
+    assert stats.kstest(repeat(400, test, least=40), "uniform").pvalue > 0.0005
