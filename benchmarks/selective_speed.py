@@ -58,17 +58,22 @@ def start() -> None:
 def large() -> None:
     network = kc.load_network(MODELS / "unet.onnx")
     for side in (256, 1024):
-        images, forward = [image(seed, side, 1.5) for seed in range(5)], forward_pass("unet", side)
+        images = [image(seed, side, 1.5) for seed in range(5)]
         calls = {
-            "forward pass": network,
-            "one blob": lambda x: kc.component_tests(network, x, sigma=1.0, at=np.array(x.shape) // 2, progress=False),
             "whole mask": lambda x: kc.selective_test(network, x, sigma=1.0, progress=False),
+            "one blob": lambda x: kc.component_tests(network, x, sigma=1.0, at=np.array(x.shape) // 2, progress=False),
+            "forward pass": network,
         }
+        times, peaks = {}, {}
         for name, call in calls.items():
-            first, *rest = (timed(lambda x=x, call=call: call(x))[0] for x in images)
-            peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
-            figures = {"first_s": first, "seconds": np.mean(rest), "passes": np.mean(rest) / forward, "peak_gb": peak}
+            times[name] = [timed(lambda x=x, call=call: call(x))[0] for x in images]
+            peaks[name] = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
+        forward = forward_pass("unet", side)
+        for name, (first, *rest) in times.items():
+            figures = {"first_s": first, "seconds": np.mean(rest), "passes": np.mean(rest) / forward}
             record("selective_speed", f"unet {side}, {name}", figures | {"onnxruntime_s": forward})
+        # The peak is the process's so far, so only that of the first call is its own.
+        record("selective_speed", f"unet {side}, peak of whole mask", {"gb": peaks["whole mask"]})
 
 
 def scaling() -> None:
