@@ -23,7 +23,7 @@ _UNIT = r"^([-+]?)[$€£¥] ?| ?[$€£¥%]$"
 _NEGATIVE = r"^\(([^()]*\d[^()]*)\)$|^(\d[\d.,]*)-$"  # as accountants write them
 _IDENTIFIER = r"^(0\d+|\d{17,})$"  # digits that a float would not give back
 _MOST_LABELS = 1000  # a text column with more distinct values holds names or notes, not classes
-_BATCH_ROWS = 1000
+_BATCH_ROWS = 256  # too few lists to set off the garbage collector
 
 
 @dataclass(frozen=True)

@@ -166,7 +166,7 @@ def _separator(text: str) -> str:
 
 
 def _text_rows(text: str, separator: str, name: str) -> Iterator[list[str]]:
-    if separator != " ":
+    if separator != " " and len(text) > limits.MAX_CELLS:
         limits.check("MAX_CELLS", text.count(separator) + max(text.count("\n"), text.count("\r")), name)
     lines = io.StringIO(text, newline="")
     # Strict, because otherwise a quotation mark that is never closed swallows the rows after it.
