@@ -15,6 +15,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import plotly.graph_objects as go
+from joblib.externals.loky import get_reusable_executor
 
 import dnninf_widgets as dw
 import kernel_core as kc
@@ -241,17 +242,18 @@ def weights(study):
 
 
 def speed(study):
-    """Wall time for all the selective null p-values. The first run on two workers includes starting them."""
+    """Wall time for all the selective null p-values. Each run starts its two workers afresh."""
     tests = {side: image_tests(network(side), "selective", sigma=1.0) for side in SIDES}
     for side in SIDES:
         run_study(Images(side), tests[side], 10)
     table = []
     for run in range(1, 4):
-        for n_jobs in (1, 2):
+        for workers, n_jobs in (("1", 1), ("2, with their start", 2), ("2, already running", 2)):
             start = time.perf_counter()
             for side in SIDES:
                 run_study(Images(side), tests[side], study.scaled(12_000), rng=side, n_jobs=n_jobs, progress=False)
-            table.append({"run": run, "n_jobs": n_jobs, "seconds": time.perf_counter() - start})
+            table.append({"run": run, "workers": workers, "seconds": time.perf_counter() - start})
+        get_reusable_executor(reuse=True).shutdown()
     return pd.DataFrame(table), []
 
 
