@@ -18,11 +18,13 @@ from typing import Any
 import numpy as np
 from common import read, table
 from relevance_common import first_and_combined, rate, split_pvalues, tally
+from scipy import stats
 from scipy.ndimage import gaussian_filter
 from scipy.special import expit
 from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
 from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.neighbors import KNeighborsRegressor
+from sklearn.neural_network import MLPClassifier
 
 import kernel_core as kc
 from kernel_core.relevance.features import resolve_features
@@ -32,6 +34,7 @@ from kernel_core.relevance.problem import prepare
 NAME = "relevance_calibration"
 TESTS = {"pcm": ("pcm", None), "one-split": ("one-split", 1.0), "two-split": ("two-split", None)}
 POWER_RUNS = 50
+CENTRE = kc.relevance.rectangle((28, 28), (7, 16), (9, 16))
 
 
 @dataclass
@@ -62,10 +65,10 @@ def images(rng: np.random.Generator, n: int) -> Sample:
     return Sample(X, y, {"null": np.s_[2:6, 4:7], "weak": np.s_[2:6, 1:3]})
 
 
-def confounded(rng: np.random.Generator, n: int, shape: Callable[[np.ndarray], np.ndarray]) -> Sample:
-    """The null feature and y are the same function of the others, plus independent noise."""
-    X = rng.normal(size=(n, 8))
-    common = shape(X[:, 1:])
+def confounded(rng: np.random.Generator, n: int, d: int, shape: Callable[[np.ndarray], np.ndarray]) -> Sample:
+    """The null feature and y are the same function of d others, with variance 1, plus independent noise."""
+    X = rng.normal(size=(n, 1 + d))
+    common = stats.zscore(shape(X[:, 1:]).astype(float))
     X[:, 0] = common + 0.5 * X[:, 0]
     return Sample(X, common + rng.normal(size=n), {"null": [0]})
 
@@ -104,6 +107,20 @@ def digits(rng: np.random.Generator, n: int) -> Sample:
     X = _mnist()[rng.choice(14251, n, replace=False)] / np.float32(255)
     ink = X[:, 8:14, 8:20].mean(axis=(1, 2))
     return Sample(X, rng.uniform(size=n) < expit(3 * (ink - 0.35) / 0.1), {"null": np.s_[14:20, 8:20]})
+
+
+def taught_digits(rng: np.random.Generator, n: int) -> Sample:
+    """Real digits, with a class drawn from what a network makes of the pixels outside the null region."""
+    X, chance = _taught()
+    rows = rng.choice(len(X), n, replace=False)
+    return Sample(X[rows], rng.uniform(size=n) < chance[rows], {"null": CENTRE})
+
+
+@cache
+def _taught() -> tuple[np.ndarray, np.ndarray]:
+    X, labels = _mnist() / np.float32(255), kc.data.mnist_7_9().labels
+    teacher = MLPClassifier(64, tol=1e30, n_iter_no_change=25, random_state=0).fit(X[:6000, ~CENTRE], labels[:6000])
+    return X[6000:], teacher.predict_proba(X[6000:, ~CENTRE])[:, 1]
 
 
 @cache
@@ -162,35 +179,51 @@ GRID = dict(
         ("CNN, N = 300, smooth 8×8 images, classes", ("CNN", partial(images, n=300))),
     ]
 )
-STRESS = {
-    "ridge, N = 1000, both follow z²": ("ridge", partial(confounded, n=1000, shape=lambda z: z[:, 0] ** 2)),
-    "ridge, N = 300, both follow sin 3z": (
-        "ridge",
-        partial(confounded, n=300, shape=lambda z: 2 * np.sin(3 * z[:, 0])),
-    ),
-    "ridge, N = 2000, both follow a step": (
-        "ridge",
-        partial(confounded, n=2000, shape=lambda z: 3.0 * (z[:, 0] > 0.3)),
-    ),
-    "ridge, N = 1000, both follow tanh z₁z₂": (
-        "ridge",
-        partial(confounded, n=1000, shape=lambda z: 2 * np.tanh(z[:, 0] * z[:, 1])),
-    ),
-    "ridge, N = 1000, both follow sin(z₁ + z₂ + z₃)": (
-        "ridge",
-        partial(confounded, n=1000, shape=lambda z: 2 * np.sin(z[:, :3].sum(axis=1))),
-    ),
-    "ridge, N = 1000, both follow z₁z₂z₃": (
-        "ridge",
-        partial(confounded, n=1000, shape=lambda z: z[:, :3].prod(axis=1)),
-    ),
+
+
+def _following(name: str, n: int, d: int, shape: Any) -> tuple[str, tuple[str, Any]]:
+    return f"ridge, N = {n}, both follow {name}", ("ridge", partial(confounded, n=n, d=d, shape=shape))
+
+
+STRESS = dict(
+    [
+        _following("z²", 1000, 7, lambda z: z[:, 0] ** 2),
+        _following("sin 3z", 300, 7, lambda z: np.sin(3 * z[:, 0])),
+        _following("a step", 2000, 7, lambda z: z[:, 0] > 0.3),
+        _following("the sign of z₁z₂", 1000, 7, lambda z: z[:, 0] * z[:, 1] > 0),
+        _following("z₁z₂z₃", 1000, 7, lambda z: z[:, :3].prod(axis=1)),
+        _following("the sine of a sum of 8", 300, 8, lambda z: np.sin(z.sum(axis=1) / 1.5)),
+        _following("the size of a sum of 20", 1000, 20, lambda z: np.abs(z.sum(axis=1))),
+        _following("a step in a sum of 30", 1000, 30, lambda z: z.sum(axis=1) > 2),
+        _following("the length of 15", 600, 15, lambda z: np.linalg.norm(z, axis=1)),
+        _following("the maximum of 10", 600, 10, lambda z: z.max(axis=1)),
+        _following("the median of 9", 1000, 9, lambda z: np.median(z, axis=1)),
+        _following("how many of 12 exceed 0.5", 600, 12, lambda z: (z > 0.5).sum(axis=1)),
+        _following("which of 5 is largest", 1000, 5, lambda z: z.argmax(axis=1)),
+        _following("the sign of z₁z₂z₃", 1000, 7, lambda z: z[:, :3].prod(axis=1) > 0),
+    ]
+) | {
     "ridge, N = 300, lognormal features and noise": ("ridge", partial(heavy_tails, n=300)),
     "ridge, N = 200, 400 correlated features": ("ridge", partial(wide, n=200)),
     "ridge, N = 300, both follow a blend of 200 features": ("ridge", partial(blend, n=300, d=200)),
     "neighbours, N = 40, r = 0.9": ("neighbours", partial(copies, n=40, r=0.9, signal="curved", noise="unequal")),
     "neighbours, 30 patients of 20 rows": ("neighbours", partial(patients, n_groups=30, size=20)),
     "ridge, N = 1000, real digits": ("ridge", partial(digits, n=1000)),
+    "ridge, N = 2000, real digits, class from a network": ("ridge", partial(taught_digits, n=2000)),
 }
+UNSEEN = dict(
+    [
+        _following("z₁ / (1 + z₂² + z₃²)", 600, 10, lambda z: z[:, 0] / (1 + z[:, 1] ** 2 + z[:, 2] ** 2)),
+        _following("the log of a sum of 12 squares", 400, 12, lambda z: np.log((z**2).sum(axis=1))),
+        _following("the larger of two sums of 5", 800, 14, lambda z: np.maximum(z[:, :5].sum(1), z[:, 5:10].sum(1))),
+        _following("the gap between the top 2 of 4", 800, 8, lambda z: np.ptp(np.sort(z[:, :4])[:, 2:], axis=1)),
+        _following("a ring in two columns", 1000, 6, lambda z: np.abs(np.hypot(z[:, 0], z[:, 1]) - 1.2) < 0.4),
+        _following("the peak of a running sum of 10", 800, 10, lambda z: z.cumsum(axis=1).max(axis=1)),
+        _following("a 2 × 2 determinant", 500, 9, lambda z: z[:, 0] * z[:, 3] - z[:, 1] * z[:, 2]),
+        _following("the rank of z₁ among 8", 800, 8, lambda z: (z[:, :1] > z).sum(axis=1)),
+    ]
+)
+"""Nulls that played no part in the design of the default. Move one to STRESS if it ever does."""
 ADAPTIVE = ("underfitted MLP", "MLP", "neighbours")
 
 
@@ -230,7 +263,7 @@ def report() -> None:
     results = read(NAME)
     columns = [f"{prefix}{test}" for test in TESTS for prefix in ("combined ", "")]
     header = ["Learner and data", "Runs", *(f"{test} ×{splits}" for test in TESTS for splits in (5, 1))]
-    for cells, name in ((GRID, "null"), (STRESS, "null"), (GRID, "weak")):
+    for cells, name in ((GRID, "null"), (STRESS, "null"), (UNSEEN, "null"), (GRID, "weak")):
         rows = [
             [
                 key,
@@ -250,17 +283,17 @@ def report() -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("parts", nargs="*", default=["grid", "stress", "adaptive"])
-    parser.add_argument("--runs", type=int, help="data sets a cell; by default 400 in the grid, else 200")
+    parser.add_argument("--runs", type=int, help="data sets a cell; by default 200 in the grid, else 100")
     parser.add_argument("--only", default="", help="run only the cells whose name holds this text")
     arguments = parser.parse_args()
-    for part, cells in (("grid", GRID), ("stress", STRESS)):
+    for part, cells in (("grid", GRID), ("stress", STRESS | UNSEEN)):
         for key, (kind, source) in cells.items():
             if part in arguments.parts and arguments.only in key:
-                n_runs = arguments.runs or (400 if part == "grid" and kind not in {"MLP", "CNN"} else 200)
+                n_runs = arguments.runs or (200 if part == "grid" else 100)
                 tally(NAME, key, n_runs, partial(run_cell, key, kind, source))
     if "adaptive" in arguments.parts:
         for kind in ADAPTIVE:
-            tally(NAME, f"five copies, {kind}", arguments.runs or 200, partial(run_adaptive, kind))
+            tally(NAME, f"five copies, {kind}", arguments.runs or 100, partial(run_adaptive, kind))
     report()
 
 

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import numpy as np
+import pandas as pd
+from sklearn.ensemble import ExtraTreesRegressor
 
 from .basis import Basis, standardized, summarized, thinned
 from .other_features import OtherFeatures
@@ -10,44 +12,65 @@ from .perceptron import Perceptron
 from .rows import Data, block, encode
 
 _STEPS = 100
+_TREES = 25
 _EVIDENCE = 2.5
 
 
-def entangling_terms(X: Data, mask: np.ndarray, weights: np.ndarray, y: np.ndarray, linear: Basis) -> np.ndarray | None:
+def entangling_terms(
+    X: Data, mask: np.ndarray, direction: np.ndarray, y: np.ndarray, linear: Basis, basis: Basis
+) -> np.ndarray | None:
     """Functions of Z on the inference rows that predict S and y; None if S shows no more than a linear trend.
+
+    The test is conditional on X, so they may be fitted to S on the inference rows too. Those rows' y is never fitted.
 
     Parameters
     ----------
     X : array or DataFrame
         The inference rows, and then some estimation rows.
     mask : ndarray of bool
-    weights : ndarray
-        The direction on the inference rows, which picks the combinations of S that matter.
+    direction : ndarray
+        On the inference rows. It picks the combinations of S that matter.
     y : ndarray
         The outcome on the estimation rows.
-    linear : Basis
-        The linear functions of Z on the inference rows.
+    linear, basis : Basis
+        On the inference rows: the linear functions of Z, and all the terms so far.
     """
-    n_tested = len(weights)
+    n_tested = len(direction)
     tested = thinned(encode(block(X, mask))[0])
-    scores = standardized(tested @ (tested[:n_tested].T @ summarized(weights)))[:, : tested.shape[1]]
-    outcome = np.pad(summarized(y), ((n_tested, 0), (0, 0)))
-    targets = np.hstack([scores, outcome])
-    context = OtherFeatures(X, mask).context(targets)
+    scores = standardized(tested @ (tested[:n_tested].T @ summarized(basis.residual(direction))))[:, : tested.shape[1]]
+    targets = np.hstack([scores, np.pad(summarized(y), ((n_tested, 0), (0, 0)))])
+    others = OtherFeatures(X, mask)
+    context = others.context(targets)
     if not context.size:
         return None
     network = Perceptron(context, targets.shape[1])
     n_steps = round(_STEPS * max(len(X) / 1000, 1) ** 0.5)
-
     targets[:n_tested] = np.nan
     network.train(targets, n_steps)
-    predicted = network.values(slice(n_tested))[-1][:, : scores.shape[1]]
-    products = (linear.residual(predicted.astype(float)) * linear.residual(scores[:n_tested])).sum(axis=1)
-    if products.sum() <= _EVIDENCE * np.linalg.norm(products):
+    if not _predicts(network.values(slice(n_tested))[-1], scores[:n_tested], linear):
         return None
-
-    # The test is conditional on X, so the network may see S on the inference rows too. Their y it never sees.
     targets[:n_tested, : scores.shape[1]] = scores[:n_tested]
     network.train(targets, 2 * n_steps)
-    *_, hidden, outputs = network.values(slice(n_tested))
-    return np.hstack([outputs, hidden])
+    terms = network.values(slice(n_tested))[-2:]
+
+    if not others.wide:
+        # A network is too smooth for what changes from place to place in a table, as prices do on a map.
+        forest = ExtraTreesRegressor(
+            _TREES, min_samples_leaf=3, max_features=min(context.shape[1], 16), random_state=0, n_jobs=1
+        )
+        predicted = forest.fit(context[n_tested:], targets[n_tested:]).predict(context[:n_tested])
+        if _predicts(predicted, scores[:n_tested], basis):
+            terms += [predicted, _leaf_means(forest.apply(context), scores)[:n_tested]]
+    return np.hstack(terms)
+
+
+def _predicts(predicted: np.ndarray, scores: np.ndarray, basis: Basis) -> bool:
+    """Whether the first columns of a prediction, made without these rows, surely know more than the basis."""
+    products = (basis.residual(predicted[:, : scores.shape[1]]) * basis.residual(scores)).sum(axis=1)
+    return bool(products.sum() > _EVIDENCE * np.linalg.norm(products))
+
+
+def _leaf_means(leaves: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """For each row, the mean of the values in its leaf, summed over the trees."""
+    frame = pd.DataFrame(values)
+    return np.sum([frame.groupby(tree).transform("mean") for tree in leaves.T], axis=0)

@@ -7,7 +7,7 @@ so it stays valid when either is right. Four estimates work together:
 - E[f | Z] by averaging f over redrawn S, which is right when the model of S given Z is, whatever the learner;
 - E[y | Z] by the learner refitted without S, which is right when the learner is good;
 - both again by least squares on the inference rows, with terms added for as long as either residual shows a trend;
-- both by a small network of all of Z, where S depends on Z in more than a linear way.
+- both by a small network and a forest of all of Z, where S depends on Z in more than a linear way.
 
 In that last case no fit is ever complete. So part of the bias that the flexible fits removed is taken to remain, as in
 Oster's (2019) bound from the movement of a coefficient.
@@ -78,13 +78,8 @@ def pcm_pvalue(
     if not direction.any():
         return 1.0
     helping = split.estimation[: max(len(rows), _HELPING_ROWS)]
-    terms = entangling_terms(
-        take(problem.X, np.concatenate([rows, helping])),
-        mask,
-        basis.residual(direction),
-        problem.outcome[helping].matrix[:, kept],
-        sampler.linear,
-    )
+    both, known = np.concatenate([rows, helping]), problem.outcome[helping].matrix[:, kept]
+    terms = entangling_terms(take(problem.X, both), mask, direction, known, sampler.linear, basis)
     removed = np.zeros_like(direction)
     if terms is not None:
         basis.add(terms)

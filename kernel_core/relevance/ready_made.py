@@ -89,7 +89,12 @@ def _table_steps(X: Data) -> list[Any]:
         ("numbers", make_pipeline(FunctionTransformer(_as_numbers), numbers), numeric),
         ("text", make_pipeline(FunctionTransformer(_as_text), levels), ~numeric),
     ]
-    return [ColumnTransformer(columns)]
+    return [FunctionTransformer(_numbered), ColumnTransformer(columns)]
+
+
+def _numbered(X: Data) -> pd.DataFrame:
+    """scikit-learn refuses column names that mix text and numbers."""
+    return as_frame(X).set_axis(range(X.shape[1]), axis="columns")
 
 
 def _as_numbers(X: Data) -> np.ndarray:

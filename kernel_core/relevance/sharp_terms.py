@@ -10,6 +10,7 @@ from sklearn.tree import DecisionTreeRegressor
 from .basis import Basis, standardized
 
 _MEMBER_SCORES = (1, 2, 3)
+"""Which columns belong to a rule is uncertain, so it is tried on those above each of these z-scores."""
 _MAX_MEMBERS = 40
 _CUT_OFFS = 64
 _POOLED_SCORE = 4.0
@@ -31,13 +32,12 @@ def add_pooled_terms(basis: Basis, columns: np.ndarray, target: np.ndarray) -> N
 
     They are taken over the columns, in their own units, that are correlated with the target.
     """
-    scores = target @ standardized(columns) / len(columns) ** 0.5
-    strongest = np.argsort(-np.abs(scores))[:_MAX_MEMBERS]
-    sizes = {int((np.abs(scores[strongest]) > score).sum()) for score in _MEMBER_SCORES}
-    pools = [columns[:, strongest[:size]] for size in sorted(sizes) if size > 1]
-    if not pools:
+    scores = np.abs(target @ standardized(columns)) / len(columns) ** 0.5
+    strongest = np.argsort(-scores)[:_MAX_MEMBERS]
+    sizes = sorted({int((scores[strongest] > score).sum()) for score in _MEMBER_SCORES})
+    if sizes[0] < 2:
         return
-    candidates = basis.residual(standardized(np.hstack([_pooled(pool) for pool in pools])))
+    candidates = basis.residual(standardized(np.hstack([_pooled(columns[:, strongest[:size]]) for size in sizes])))
     for _ in range(_MAX_POOLED):
         residual = basis.residual(target)
         gains = (residual @ candidates) ** 2 / (candidates**2).sum(axis=0).clip(min=1e-3)

@@ -338,3 +338,11 @@ def test_tensorflow_is_not_imported():
         "assert not {'tensorflow', 'keras', 'plotly'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_a_ready_made_learner_takes_column_names_of_mixed_types():
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame(rng.normal(size=(200, 4)), columns=["a", 2020, 2021, "b"])
+    y = X[2021] + rng.normal(size=200)
+    pvalues = kc.relevance_test(kc.relevance.ready_made_learner("Linear", X, y), X, y, [2020, 2021], rng=0).pvalues
+    assert pvalues["2021"] < 1e-4 < pvalues["2020"]
