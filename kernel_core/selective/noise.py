@@ -199,10 +199,25 @@ def single_source(image: Array, sigma: float) -> Array | None:
     return (vectors[:, -1] / np.abs(vectors[:, -1]).max())[None] if values[-1] > 0 else None
 
 
-def _noisy_channels(image: Array) -> Mask:
-    """All but those that hold one value beside others that vary, as an unused colour does."""
-    varies = np.array([(channel != channel[0]).any() for channel in image.T])
-    return varies if varies.any() and len(image) >= _FEWEST_PIXELS else np.ones_like(varies)
+def _sources(image: Array) -> Array:
+    """Independent sources of noise by the channels that each is in.
+
+    A channel that holds one value beside others that vary, as an unused colour does, has none. Equal channels share
+    one, as red and blue do in a green and magenta composite.
+    """
+    sources = np.eye(image.shape[1])
+    varying = [index for index, channel in enumerate(image.T) if (channel != channel[0]).any()]
+    if not varying or len(image) < _FEWEST_PIXELS:
+        return sources
+    totals = [channel.sum() for channel in image.T]
+    firsts: list[int] = []
+    for index in varying:
+        alike = [first for first in firsts if totals[first] == totals[index]]
+        twin = next((first for first in alike if np.array_equal(image[:, first], image[:, index])), index)
+        sources[twin, index] = 1
+        if twin == index:
+            firsts.append(index)
+    return sources[firsts]
 
 
 def _per_pixel(sigma: ArrayLike, sides: tuple[int, ...], channels: int, include: Mask | None) -> tuple[Array, float]:
@@ -228,10 +243,12 @@ def _from_sigma(sigma: Any, counted: Array, sides: tuple[int, ...], include: Mas
         sigma, typical = _per_pixel(sigma, sides, channels, include)
     if channels == 1:
         return Independent(sigma)
-    if (grey := single_source(counted, typical)) is not None:
-        return Channels(Independent(sigma if isinstance(sigma, float) else sigma.max(axis=1, keepdims=True)), grey)
-    noisy = _noisy_channels(counted)
-    return Independent(sigma if noisy.all() else sigma * noisy[None])
+    mixing = single_source(counted, typical)
+    if mixing is None:
+        mixing = _sources(counted)
+        if mixing.sum() == len(mixing):
+            return Independent(sigma if len(mixing) == channels else sigma * mixing.sum(axis=0, keepdims=True))
+    return Channels(Independent(sigma if isinstance(sigma, float) else sigma.max(axis=1, keepdims=True)), mixing)
 
 
 def noise_model(sigma: Any, covariance: Any, image: Array, sides: tuple[int, ...], include: Mask | None) -> Noise:
@@ -258,7 +275,7 @@ def noise_model(sigma: Any, covariance: Any, image: Array, sides: tuple[int, ...
         noise = given = Operator(matrix) if operator else Matrix(matrix.astype(float, copy=False))
         if matrix.shape[0] < image.size:
             grey = single_source(counted, math.sqrt(abs(given.trace) / pixels))
-            noise = Channels(noise, np.eye(channels)[_noisy_channels(counted)] if grey is None else grey)
+            noise = Channels(noise, _sources(counted) if grey is None else grey)
     if include is not None and not include.all() and not np.ptp(image[~include], axis=0).any():
         within = Within(noise, include)  # what was left out is blank, as around a skull
         within.cautious = noise.cautious

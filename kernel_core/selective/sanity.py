@@ -23,8 +23,8 @@ _MEDIAN_GAP = 0.9539  # of |a − b|, for independent standard normals
 def advice(selector: Selector, image: Array, noise: Noise, include: Mask | None) -> str:
     """What looks wrong, in words; empty if nothing does."""
     notes = [_range(selector.model, selector.shape, image)] if isinstance(selector.model, Network) else []
-    if isinstance(noise, Channels) and len(noise.mixing) == 1 and not noise.cautious:  # grey stored as colour
-        image, noise = image[:, [np.abs(noise.mixing).argmax()]], noise.each
+    if isinstance(noise, Channels) and not noise.cautious:  # one channel stands for its copies
+        image, noise = image[:, np.abs(noise.mixing).argmax(axis=1)], noise.each
     if isinstance(noise, Independent):
         notes.append(_noise(image, noise.sigma, include))
     return " ".join(filter(None, notes))

@@ -164,10 +164,16 @@ def test_an_unused_colour_has_no_noise(options):
     assert stderr_in_sigmas(image, **options) == pytest.approx(np.sqrt(2) / 3)
 
 
+@pytest.mark.parametrize("options", [{"sigma": 1.0}, {"sigma": np.ones((16, 16))}, {"covariance": np.eye(256)}])
+def test_equal_channels_share_their_noise(options):
+    magenta, green = noise(0), noise(1)
+    assert stderr_in_sigmas(np.dstack([magenta, green, magenta]), **options) == pytest.approx(np.sqrt(2**2 + 1) / 3)
+
+
 def test_every_channel_and_every_form_of_sigma_is_checked_against_the_image():
     red, green, sigma = noise(0, 32), noise(1, 32), np.linspace(0.5, 3, 1024).reshape(32, 32)
     with pytest.warns(kc.InferenceWarning, match="channels vary together"):
-        stderr_in_sigmas(np.dstack([red, green, red]), sigma=1.0)
+        stderr_in_sigmas(np.dstack([red, green, 0.8 * red + 0.6 * green]), sigma=1.0)
     with pytest.warns(kc.InferenceWarning, match="more than sigma"):
         stderr_in_sigmas(np.dstack([red, 3 * green]), sigma=1.0)
     with pytest.warns(kc.InferenceWarning, match="more than sigma"):
