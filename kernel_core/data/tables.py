@@ -127,8 +127,13 @@ def _emptied(frame: pd.DataFrame, missing: list[str]) -> pd.DataFrame:
 def _text(data: bytes, name: str, encoding: str | None) -> str:
     from bs4 import UnicodeDammit
 
+    if encoding:
+        try:
+            return data.decode(encoding).removeprefix("\ufeff")
+        except UnicodeDecodeError as error:
+            raise InputError(f"{name} is not text in {encoding} ({error.reason}). Give another encoding=.") from error
     # A byte-order mark decides, and then the first of these that fits; a statistical guess misreads short UTF-8 files.
-    decoded = UnicodeDammit(data, [encoding] if encoding else [], user_encodings=["utf-8", "windows-1252"])
+    decoded = UnicodeDammit(data, user_encodings=["utf-8", "windows-1252"])
     text = decoded.unicode_markup or ""
     if decoded.contains_replacement_characters or len(_BINARY.findall(text[:4096])) > 1 + len(text[:4096]) / 40:
         raise InputError(

@@ -169,6 +169,8 @@ def test_options_settle_what_the_file_cannot():
     assert read(stray, text=["a", "b"]).iloc[3].tolist() == ["<0.5", "1"]
     assert list(read("a,b\n\n9,1\n3,4\n", header=3)) == ["9", "1"]
     assert kc.read_table("город,x\nМосква,1\n".encode("cp1251"), encoding="cp1251")["город"][0] == "Москва"
+    with pytest.raises(kc.InputError, match="not text in utf-8"):
+        kc.read_table("город,x\nМосква,1\n".encode("cp1251"), encoding="utf-8")
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "cp1252", "utf-16"])
