@@ -22,6 +22,7 @@ MAX_LIVE_VALUES = 2**29
 """The most activations that may be alive at once. Each takes 8 bytes in a forward pass and 24 in a search."""
 BRIEF = 500_000_000
 """Work that takes about 30 ms. Costs count the multiply-adds of a convolution, and other work at its price in them."""
+_SMALL_MEMORY = 2**27
 _UNIT_COST = {Kind.MAXPOOL: 80, Kind.SMOOTH: 600, Kind.PRODUCT: 40, Kind.GATHER: 40, Kind.AFFINE: 40}
 
 
@@ -167,7 +168,9 @@ class Program:
                 limits=np.zeros(2),
             )
         yield machine
-        self._spare.append(machine)  # not after an interrupt, when another thread may still be writing to it
+        # Not after an interrupt, when another thread may still be writing to it. A large program keeps only one.
+        if not self._spare or self.memory < _SMALL_MEMORY:
+            self._spare.append(machine)
 
     def output(self, machine: Machine) -> Array:
         """A view of the last pass's result: (centre, slope, radius) by position by channel."""
