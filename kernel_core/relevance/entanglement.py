@@ -37,10 +37,11 @@ def entangling_terms(
     """
     n_tested = len(direction)
     tested = thinned(encode(block(X, mask))[0])
-    scores = standardized(tested @ (tested[:n_tested].T @ summarized(basis.residual(direction))))[:, : tested.shape[1]]
-    targets = np.hstack([scores, np.pad(summarized(y), ((n_tested, 0), (0, 0)))])
+    loadings = tested[:n_tested].T @ summarized(standardized(basis.residual(direction)))
+    scores = _canonical(standardized(tested @ loadings[:, loadings.any(axis=0)]))[:, : tested.shape[1]]
+    targets = np.hstack([scores, np.pad(_canonical(summarized(standardized(y))), ((n_tested, 0), (0, 0)))])
     others = OtherFeatures(X, mask)
-    context = others.context(targets)
+    context = others.context(targets).round(3)
     if not context.size:
         return None
     network = Perceptron(context, targets.shape[1])
@@ -62,6 +63,13 @@ def entangling_terms(
         if _predicts(predicted, scores[:n_tested], basis):
             terms += [predicted, _leaf_means(forest.apply(context), scores)[:n_tested]]
     return np.hstack(terms)
+
+
+def _canonical(columns: np.ndarray) -> np.ndarray:
+    """The columns rounded, signed and sorted. Training magnifies any change, even of y's units or a label's name."""
+    columns = columns.round(3)
+    columns *= np.sign(columns[(columns != 0).argmax(axis=0), np.arange(columns.shape[1])])
+    return columns[:, np.lexsort(columns[:100])]
 
 
 def _predicts(predicted: np.ndarray, scores: np.ndarray, basis: Basis) -> bool:

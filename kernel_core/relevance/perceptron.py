@@ -20,17 +20,17 @@ class Perceptron:
     """Predicts standardized targets from standardized inputs. It starts from a fixed seed: the data decide its fit.
 
     scikit-learn's cannot leave out some targets of a row, nor make its first layer sparse, which is what finds a few
-    columns among hundreds.
+    columns among hundreds. In float32, the number of BLAS threads would change the fit.
     """
 
     def __init__(self, inputs: np.ndarray, n_targets: int) -> None:
-        self._inputs = inputs.clip(-4, 4).astype(np.float32)
+        self._inputs = inputs.clip(-4, 4)
         self._rng = np.random.default_rng(0)
         sizes = pairwise([inputs.shape[1], *_WIDTHS, n_targets])
         shapes = [shape for fan_in, width in sizes for shape in ((fan_in, width), (1, width))]
         ends = np.cumsum([rows * columns for rows, columns in shapes])
         # Weights and biases in turn, as views of one vector, so that a step of Adam is a few array operations.
-        self._flat, self._flat_gradient = np.zeros((2, ends[-1]), np.float32)
+        self._flat, self._flat_gradient = np.zeros((2, ends[-1]))
         self._layers, self._gradients = (
             [part.reshape(shape) for part, shape in zip(np.split(flat, ends[:-1]), shapes, strict=True)]
             for flat in (self._flat, self._flat_gradient)
@@ -49,9 +49,9 @@ class Perceptron:
     def train(self, targets: np.ndarray, n_steps: int) -> None:
         """Go on from the present weights by Adam, on the squared error of the targets that are not NaN."""
         known = ~np.isnan(targets)
-        rows, targets = np.flatnonzero(known.any(axis=1)), np.nan_to_num(targets).astype(np.float32)
+        rows, targets = np.flatnonzero(known.any(axis=1)), np.nan_to_num(targets)
         sparsity, decay = _SPARSITY / len(rows) ** 0.5, _DECAY / len(rows) ** 0.5
-        gradient, (mean, square) = self._flat_gradient, np.zeros((2, len(self._flat)), np.float32)
+        gradient, (mean, square) = self._flat_gradient, np.zeros((2, len(self._flat)))
         for step in range(1, n_steps + 1):
             check_cancelled()
             batch = rows if len(rows) <= _BATCH else rows[self._rng.integers(len(rows), size=_BATCH)]

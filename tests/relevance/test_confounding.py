@@ -9,6 +9,7 @@ from sklearn.linear_model import Ridge
 from sklearn.neural_network import MLPClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.tree import DecisionTreeClassifier
+from threadpoolctl import threadpool_limits
 
 import kernel_core as kc
 
@@ -94,3 +95,13 @@ def test_labels_that_follow_the_rest_of_a_real_image_do_not_implicate_its_centre
         result = kc.relevance_test(Ridge(30), X, y, {"centre": centre}, n_splits=1, rng=seed, progress=False)
         scores.append(stats.norm.isf(result.pvalues["centre"]))
     assert np.mean(scores) < 1.25
+
+
+def test_a_result_that_needs_the_network_depends_on_neither_units_nor_threads():
+    images, labels = kc.data.mnist_7_9()
+    X, y, centre = images[:1200] / 255, labels[:1200] + np.random.default_rng(0).normal(size=1200), np.s_[7:16, 9:16]
+    pvalues = []
+    for threads, target in ((1, y), (2, y), (1, 32 - 1.8 * y)):
+        with threadpool_limits(threads):
+            pvalues.append(kc.relevance_test(Ridge(30), X, target, {"c": centre}, n_splits=1, rng=0).pvalues["c"])
+    np.testing.assert_allclose(pvalues, pvalues[0], rtol=1e-5)

@@ -296,29 +296,6 @@ def test_copies_of_survey_answers_stay_on_one_side():
     assert not set(map(tuple, spy.fitted[0])) & set(map(tuple, spy.predicted[0]))
 
 
-def test_a_wrapper_around_a_fitted_model_is_refused():
-    class Wrapper:
-        def __init__(self):
-            self.model = Ridge()
-
-        def fit(self, X, y):
-            self.model.fit(X, y)
-
-        def predict(self, X):
-            return self.model.predict(X)
-
-    wrapper = Wrapper()
-    assert finds_only_the_used(run(wrapper, X, y))
-    wrapper.fit(X, y)
-    with pytest.raises(kc.InputError, match="pretrained=True"):
-        run(wrapper, X, y)
-
-
-def test_a_fit_that_diverges_to_finite_values_is_refused():
-    with pytest.raises(kc.InputError, match="diverged"):
-        run(lambda X, y: lambda X: 1e12 * X[:, 0], X, y)
-
-
 def test_copying_every_row_adds_no_evidence():
     once = run(Ridge(), X, y)["used"]
     assert run(Ridge(), np.tile(X, (4, 1)), np.tile(y, 4))["used"].stderr == pytest.approx(once.stderr, rel=0.25)

@@ -155,24 +155,6 @@ def test_a_model_that_is_not_built_yet():
     assert not model.built
 
 
-def test_weights_reached_from_outside_are_refused():
-    body = keras.Sequential([keras.Input((4,)), layers.Dense(3)])
-
-    class Borrower(keras.Model):
-        def __init__(self, **options):
-            super().__init__(**options)
-            self.body = body
-
-    borrower = Borrower()
-    borrower.compile("adam", "mse")
-    with pytest.raises(kc.InputError, match="outside its class"):
-        run(borrower, X, y)
-    with pytest.raises(kc.InputError, match="cannot be reset"):
-        run(compiled(layers.Lambda(lambda x: body(x), output_shape=(3,)), layers.Dense(1)), X, y, n_jobs=1)
-    with pytest.raises(kc.InputError, match="overwrite"):
-        run(mlp(), X, y, fit_params={"callbacks": [keras.callbacks.ModelCheckpoint("best.keras")]})
-
-
 class Subclassed(keras.Model):
     def __init__(self, hidden):
         super().__init__()

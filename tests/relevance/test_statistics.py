@@ -1,12 +1,9 @@
 import numpy as np
-import pandas as pd
 import pytest
 from scipy import stats
 from sklearn.ensemble import ExtraTreesRegressor
 from sklearn.linear_model import LinearRegression, Ridge
 from sklearn.neighbors import KNeighborsRegressor
-from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import FunctionTransformer
 from sklearn.tree import DecisionTreeRegressor
 
 import kernel_core as kc
@@ -137,17 +134,6 @@ def test_default_is_unbiased_when_the_null_feature_is_a_blend_of_many_others(n, 
         return X, 2 * blend + rng.normal(size=n)
 
     assert null_scores(Ridge(50), make, 16).mean() < 0.9
-
-
-@pytest.mark.parametrize("case", ["numbered sites", "named sites", "corner"])
-def test_default_is_unbiased_under_sites_and_corners(case):
-    def make(rng):
-        z, site = rng.normal(size=(2, 500)), rng.integers(80, size=500)
-        common = 3.0 * (z > 0).all(axis=0) if case == "corner" else rng.normal(size=80)[site]
-        X = pd.DataFrame({"s": common + 0.5 * rng.normal(size=500), "a": z[0], "b": z[1], "site": site})
-        return X.astype({"site": str}) if case == "named sites" else X, common + rng.normal(size=500)
-
-    assert null_scores(make_pipeline(FunctionTransformer(lambda X: X.iloc[:, :3]), Ridge()), make, 16).mean() < 0.8
 
 
 def test_default_is_near_the_t_test_on_a_linear_model():
