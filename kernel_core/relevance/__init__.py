@@ -1,11 +1,13 @@
 """Tests of whether features, chosen beforehand, help a learner to predict an outcome."""
 
-from .baselines.crt import conditional_randomization_test
-from .baselines.holdout_permutation import holdout_permutation_test
-from .baselines.hrt import holdout_randomization_test
 from .baselines.likelihood_ratio import likelihood_ratio_test
 from .baselines.loco import loco_test
-from .baselines.permutation import permutation_test
+from .baselines.resampling import (
+    conditional_randomization_test,
+    holdout_permutation_test,
+    holdout_randomization_test,
+    permutation_test,
+)
 from .combining import combine_pvalues
 from .features import grid, rectangle
 from .inference import relevance_test

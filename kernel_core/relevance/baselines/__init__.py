@@ -1,1 +1,1 @@
-"""Older tests to compare with. None is a safe default: each module says what its null is, and when it fails."""
+"""Older tests to compare with. None is a safe default: each says what its null is, and when it fails."""

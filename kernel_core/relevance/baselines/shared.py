@@ -1,30 +1,21 @@
-"""What the baselines share: running one job per hypothesis, and comparing a loss with resampled ones."""
+"""What the baselines share: one split, one fit with every feature, and one job for each hypothesis."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
-from itertools import islice
+from collections.abc import Callable
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from ...errors import InputError
 from ...progress import Progress, ProgressOption, reporting
-from ...validation import whole_number
-from ..conditional import ConditionalSampler
 from ..features import resolve_features
 from ..methods import SplitResult, check_ratio
 from ..problem import Fit, Problem, Stream
 from ..result import HypothesisResult, RelevanceResult, adjusted
-from ..rows import Data, block, put, take
-from ..split_tests import mean_and_stderr
 from ..splitting import Split, inference_size
 
 Test: TypeAlias = Callable[[Problem, np.ndarray, Split, Fit], SplitResult]
-Redraw: TypeAlias = Callable[[Data, np.ndarray, np.random.Generator], Iterator[Data]]
-
-INDEPENDENT = "these features are independent of both the outcome and the other features"
-CONDITIONALLY_INDEPENDENT = "given the other features, these are independent of the outcome"
 
 
 def run_baseline(
@@ -80,39 +71,3 @@ def refuse_groups(options: dict[str, Any]) -> dict[str, Any]:
     if options.get("groups") is not None:
         raise InputError("This test needs independent rows, so it takes no groups. Use relevance_test.")
     return options
-
-
-def permuted(X: Data, mask: np.ndarray, rng: np.random.Generator) -> Iterator[Data]:
-    """The features shuffled between rows, again and again."""
-    values = block(X, mask)
-    while True:
-        yield take(values, rng.permutation(len(X)))
-
-
-def redrawn(X: Data, mask: np.ndarray, rng: np.random.Generator) -> Iterator[Data]:
-    """The features drawn given the others, again and again."""
-    sampler = ConditionalSampler(X, mask)
-    while True:
-        yield from map(sampler.draw, sampler.donors(8, rng))
-
-
-def resampling(redraw: Redraw, n_resamples: int, refit: bool) -> Test:
-    """A test that ranks the held-out loss among those with the features redrawn, with or without a new fit each."""
-    n_resamples = whole_number("n_resamples", n_resamples, 1)
-
-    def test(problem: Problem, mask: np.ndarray, split: Split, full: Fit) -> SplitResult:
-        rows = np.concatenate([split.estimation, split.inference]) if refit else split.inference
-        n_fitted = len(rows) - len(split.inference)
-        outcome = problem.outcome[split.inference]
-        observed = problem.loss(outcome, full.prediction)
-        as_low, total = 0, np.zeros_like(observed)
-        for values in islice(redraw(take(problem.X, rows), mask, problem.rng(Stream.TEST)), n_resamples):
-            X = put(take(problem.X, rows), mask, values)
-            model = problem.fit(X[:n_fitted], split.estimation, 0) if refit else full.model
-            losses = problem.loss(outcome, problem.predict(model, X[n_fitted:]))
-            as_low += losses.mean() <= observed.mean() + 1e-9 * abs(observed.mean())
-            total += losses
-        difference = mean_and_stderr(observed - total / n_resamples, problem.splitter.units[split.inference])
-        return SplitResult(float(1 + as_low) / (1 + n_resamples), *difference)
-
-    return test
