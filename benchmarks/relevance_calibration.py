@@ -200,6 +200,7 @@ STRESS = dict(
         _following("the median of 9", 1000, 9, lambda z: np.median(z, axis=1)),
         _following("how many of 12 exceed 0.5", 600, 12, lambda z: (z > 0.5).sum(axis=1)),
         _following("which of 5 is largest", 1000, 5, lambda z: z.argmax(axis=1)),
+        _following("a ring in two columns", 1000, 6, lambda z: np.abs(np.hypot(z[:, 0], z[:, 1]) - 1.2) < 0.4),
         _following("the sign of z₁z₂z₃", 1000, 7, lambda z: z[:, :3].prod(axis=1) > 0),
     ]
 ) | {
@@ -217,7 +218,8 @@ UNSEEN = dict(
         _following("the log of a sum of 12 squares", 400, 12, lambda z: np.log((z**2).sum(axis=1))),
         _following("the larger of two sums of 5", 800, 14, lambda z: np.maximum(z[:, :5].sum(1), z[:, 5:10].sum(1))),
         _following("the gap between the top 2 of 4", 800, 8, lambda z: np.ptp(np.sort(z[:, :4])[:, 2:], axis=1)),
-        _following("a ring in two columns", 1000, 6, lambda z: np.abs(np.hypot(z[:, 0], z[:, 1]) - 1.2) < 0.4),
+        _following("a wedge in three columns", 1000, 8, lambda z: np.abs(z[:, 0] + z[:, 1]) < z[:, 2]),
+        _following("a chessboard in two columns", 1000, 6, lambda z: np.floor(z[:, :2]).sum(axis=1) % 2),
         _following("the peak of a running sum of 10", 800, 10, lambda z: z.cumsum(axis=1).max(axis=1)),
         _following("a 2 × 2 determinant", 500, 9, lambda z: z[:, 0] * z[:, 3] - z[:, 1] * z[:, 2]),
         _following("the rank of z₁ among 8", 800, 8, lambda z: (z[:, :1] > z).sum(axis=1)),

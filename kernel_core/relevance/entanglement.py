@@ -10,6 +10,7 @@ from .basis import Basis, standardized, summarized, thinned
 from .other_features import OtherFeatures
 from .perceptron import Perceptron
 from .rows import Data, block, encode
+from .sharp_terms import tree_leaves
 
 _STEPS = 100
 _TREES = 25
@@ -47,12 +48,14 @@ def entangling_terms(
     network = Perceptron(context, targets.shape[1])
     n_steps = round(_STEPS * max(len(X) / 1000, 1) ** 0.5)
     targets[:n_tested] = np.nan
-    network.train(targets, n_steps)
+    network.train(targets, n_steps, warm_up=True)
     if not _predicts(network.values(slice(n_tested))[-1], scores[:n_tested], linear):
         return None
     targets[:n_tested, : scores.shape[1]] = scores[:n_tested]
-    network.train(targets, 2 * n_steps)
-    terms = network.values(slice(n_tested))[-2:]
+    network.train(targets, 2 * n_steps, warm_up=False)
+    *_, hidden, outputs = network.values(slice(n_tested))
+    # The network blurs a sharp edge, and steps in its output restore it.
+    terms = [hidden, outputs, tree_leaves(outputs[:, : scores.shape[1]], scores[:n_tested], 6)]
 
     if not others.wide:
         # A network is too smooth for what changes from place to place in a table, as prices do on a map.

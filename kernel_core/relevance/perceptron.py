@@ -46,8 +46,11 @@ class Perceptron:
             values.append(total if weights is self._layers[-2] else np.maximum(total, 0))
         return values
 
-    def train(self, targets: np.ndarray, n_steps: int) -> None:
-        """Go on from the present weights by Adam, on the squared error of the targets that are not NaN."""
+    def train(self, targets: np.ndarray, n_steps: int, warm_up: bool) -> None:
+        """Go on from the present weights by Adam, on the squared error of the targets that are not NaN.
+
+        With ``warm_up`` the sparsity grows from nothing, lest it silence a column before its part is found.
+        """
         known = ~np.isnan(targets)
         rows, targets = np.flatnonzero(known.any(axis=1)), np.nan_to_num(targets)
         sparsity, decay = _SPARSITY / len(rows) ** 0.5, _DECAY / len(rows) ** 0.5
@@ -63,7 +66,7 @@ class Perceptron:
                 if layer:
                     error = (error @ self._layers[2 * layer].T) * (hidden[layer] > 0)
             gradient += decay * self._flat
-            self._gradients[0] += sparsity * np.sign(self._layers[0])
+            self._gradients[0] += sparsity * (step / n_steps if warm_up else 1) * np.sign(self._layers[0])
             mean += 0.1 * (gradient - mean)
             square += 0.01 * (gradient**2 - square)
             rate = _STEP * min(1, 2.02 - 2 * step / n_steps) * (1 - 0.99**step) ** 0.5 / (1 - 0.9**step)

@@ -21,8 +21,12 @@ def corners(context: np.ndarray, bent: list[int], targets: np.ndarray) -> np.nda
     """The leaves of a small tree, for a rule such as "z₁ > 0 and z₂ > 0". ``bent`` lists the columns with a trend."""
     # No single cut helps with an exclusive or, but a cut of the product does.
     products = [context[:, i] * context[:, j] for i, j in combinations(bent[:4], 2)]
-    inputs = np.column_stack([context, *products])
-    tree = DecisionTreeRegressor(max_leaf_nodes=min(len(context) // 10 + 2, 16), min_samples_leaf=3, random_state=0)
+    return tree_leaves(np.column_stack([context, *products]), targets, 16)
+
+
+def tree_leaves(inputs: np.ndarray, targets: np.ndarray, count: int) -> np.ndarray:
+    """Indicators of the leaves of a regression tree, which has at most ``count``."""
+    tree = DecisionTreeRegressor(max_leaf_nodes=min(len(inputs) // 10 + 2, count), min_samples_leaf=3, random_state=0)
     leaves = tree.fit(inputs, targets).apply(inputs)
     return leaves[:, None] == np.unique(leaves)
 

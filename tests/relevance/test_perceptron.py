@@ -11,6 +11,6 @@ def test_it_learns_each_target_from_the_rows_that_have_it():
     targets = truth.copy()
     targets[:500], targets[500:1000, 1] = np.nan, np.nan
     network = Perceptron(inputs, 2)
-    network.train(targets, 300)
+    network.train(targets, 300, warm_up=False)
     errors = network.values(slice(500))[-1] - truth[:500]
     assert ((errors**2).mean(axis=0) < 0.05 * truth.var(axis=0)).all()
