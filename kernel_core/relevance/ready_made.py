@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from sklearn.base import BaseEstimator
 from sklearn.compose import ColumnTransformer, TransformedTargetRegressor
 from sklearn.ensemble import (
     HistGradientBoostingClassifier,
@@ -89,12 +90,17 @@ def _table_steps(X: Data) -> list[Any]:
         ("numbers", make_pipeline(FunctionTransformer(_as_numbers), numbers), numeric),
         ("text", make_pipeline(FunctionTransformer(_as_text), levels), ~numeric),
     ]
-    return [FunctionTransformer(_numbered), ColumnTransformer(columns)]
+    return [_Numbered(), ColumnTransformer(columns)]
 
 
-def _numbered(X: Data) -> pd.DataFrame:
-    """scikit-learn refuses column names that mix text and numbers."""
-    return as_frame(X).set_axis(range(X.shape[1]), axis="columns")
+class _Numbered(BaseEstimator):
+    """Numbers the columns: scikit-learn's own steps refuse names that mix text and numbers."""
+
+    def fit(self, X: Data, y: Any = None) -> _Numbered:
+        return self
+
+    def transform(self, X: Data) -> pd.DataFrame:
+        return as_frame(X).set_axis(range(X.shape[1]), axis="columns")
 
 
 def _as_numbers(X: Data) -> np.ndarray:
