@@ -285,13 +285,15 @@ def report() -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("parts", nargs="*", default=["grid", "stress", "adaptive"])
-    parser.add_argument("--runs", type=int, help="data sets a cell; by default 200 in the grid, else 100")
+    parser.add_argument(
+        "--runs", type=int, help="data sets a cell; by default 200 in the grid, 60 for stress and 100 for adaptive"
+    )
     parser.add_argument("--only", default="", help="run only the cells whose name holds this text")
     arguments = parser.parse_args()
     for part, cells in (("grid", GRID), ("stress", STRESS | UNSEEN)):
         for key, (kind, source) in cells.items():
             if part in arguments.parts and arguments.only in key:
-                n_runs = arguments.runs or (200 if part == "grid" else 100)
+                n_runs = arguments.runs or (200 if part == "grid" else 60)
                 tally(NAME, key, n_runs, partial(run_cell, key, kind, source))
     if "adaptive" in arguments.parts:
         for kind in ADAPTIVE:
