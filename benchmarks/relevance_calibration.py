@@ -20,6 +20,7 @@ from common import read, table
 from relevance_common import first_and_combined, rate, split_pvalues, tally
 from scipy import stats
 from scipy.ndimage import gaussian_filter
+from scipy.spatial import KDTree
 from scipy.special import expit
 from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
 from sklearn.linear_model import LogisticRegression, Ridge
@@ -202,6 +203,15 @@ STRESS = dict(
         _following("which of 5 is largest", 1000, 5, lambda z: z.argmax(axis=1)),
         _following("a ring in two columns", 1000, 6, lambda z: np.abs(np.hypot(z[:, 0], z[:, 1]) - 1.2) < 0.4),
         _following("the sign of z₁z₂z₃", 1000, 7, lambda z: z[:, :3].prod(axis=1) > 0),
+        _following("z₁ / (1 + z₂² + z₃²)", 600, 10, lambda z: z[:, 0] / (1 + z[:, 1] ** 2 + z[:, 2] ** 2)),
+        _following("the log of a sum of 12 squares", 400, 12, lambda z: np.log((z**2).sum(axis=1))),
+        _following("the larger of two sums of 5", 800, 14, lambda z: np.maximum(z[:, :5].sum(1), z[:, 5:10].sum(1))),
+        _following("the gap between the top 2 of 4", 800, 8, lambda z: np.ptp(np.sort(z[:, :4])[:, 2:], axis=1)),
+        _following("a wedge in three columns", 1000, 8, lambda z: np.abs(z[:, 0] + z[:, 1]) < z[:, 2]),
+        _following("a chessboard in two columns", 1000, 6, lambda z: np.floor(z[:, :2]).sum(axis=1) % 2),
+        _following("the peak of a running sum of 10", 800, 10, lambda z: z.cumsum(axis=1).max(axis=1)),
+        _following("a 2 × 2 determinant", 500, 9, lambda z: z[:, 0] * z[:, 3] - z[:, 1] * z[:, 2]),
+        _following("the rank of z₁ among 8", 800, 8, lambda z: (z[:, :1] > z).sum(axis=1)),
     ]
 ) | {
     "ridge, N = 300, lognormal features and noise": ("ridge", partial(heavy_tails, n=300)),
@@ -214,15 +224,16 @@ STRESS = dict(
 }
 UNSEEN = dict(
     [
-        _following("z₁ / (1 + z₂² + z₃²)", 600, 10, lambda z: z[:, 0] / (1 + z[:, 1] ** 2 + z[:, 2] ** 2)),
-        _following("the log of a sum of 12 squares", 400, 12, lambda z: np.log((z**2).sum(axis=1))),
-        _following("the larger of two sums of 5", 800, 14, lambda z: np.maximum(z[:, :5].sum(1), z[:, 5:10].sum(1))),
-        _following("the gap between the top 2 of 4", 800, 8, lambda z: np.ptp(np.sort(z[:, :4])[:, 2:], axis=1)),
-        _following("a wedge in three columns", 1000, 8, lambda z: np.abs(z[:, 0] + z[:, 1]) < z[:, 2]),
-        _following("a chessboard in two columns", 1000, 6, lambda z: np.floor(z[:, :2]).sum(axis=1) % 2),
-        _following("the peak of a running sum of 10", 800, 10, lambda z: z.cumsum(axis=1).max(axis=1)),
-        _following("a 2 × 2 determinant", 500, 9, lambda z: z[:, 0] * z[:, 3] - z[:, 1] * z[:, 2]),
-        _following("the rank of z₁ among 8", 800, 8, lambda z: (z[:, :1] > z).sum(axis=1)),
+        _following("a product of two sigmoids", 600, 10, lambda z: expit(3 * z[:, 0]) * expit(3 * z[:, 1])),
+        _following("a weight over a height squared", 500, 12, lambda z: np.exp(0.3 * z[:, 0] - 0.4 * z[:, 1])),
+        _following("the standard deviation of 6", 800, 10, lambda z: z[:, :6].std(axis=1)),
+        _following("the angle of (z₁, z₂)", 1000, 6, lambda z: np.arctan2(z[:, 0], z[:, 1])),
+        _following("z₂ or z₃, by the sign of z₁", 600, 12, lambda z: np.where(z[:, 0] > 0, z[:, 1], z[:, 2])),
+        _following("the distance between two points", 800, 9, lambda z: np.linalg.norm(z[:, :3] - z[:, 3:6], axis=1)),
+        _following("a sum of 6, each capped at 0.5", 2000, 15, lambda z: z[:, :6].clip(max=0.5).sum(axis=1)),
+        _following("the entropy of a softmax of 5", 800, 8, lambda z: stats.entropy(np.exp(2 * z[:, :5]), axis=1)),
+        _following("the number of rises among 6", 800, 8, lambda z: (np.diff(z[:, :6]) > 0).sum(axis=1)),
+        _following("which of 12 districts a row is in", 1000, 6, lambda z: KDTree(z[:12, :2]).query(z[:, :2])[1]),
     ]
 )
 """Nulls that played no part in the design of the default. Move one to STRESS if it ever does."""

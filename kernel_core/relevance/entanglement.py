@@ -14,7 +14,9 @@ from .sharp_terms import tree_leaves
 
 _STEPS = 100
 _TREES = 25
-_EVIDENCE = 2.5
+_NETWORK_EVIDENCE = 1.5
+"""A low z-score, because a needless network costs little, and one split that lacks a needed one can reject."""
+_FOREST_EVIDENCE = 2.5
 
 
 def entangling_terms(
@@ -49,7 +51,7 @@ def entangling_terms(
     n_steps = round(_STEPS * max(len(X) / 1000, 1) ** 0.5)
     targets[:n_tested] = np.nan
     network.train(targets, n_steps, warm_up=True)
-    if not _predicts(network.values(slice(n_tested))[-1], scores[:n_tested], linear):
+    if _evidence(network.values(slice(n_tested))[-1], scores[:n_tested], linear) <= _NETWORK_EVIDENCE:
         return None
     targets[:n_tested, : scores.shape[1]] = scores[:n_tested]
     network.train(targets, 2 * n_steps, warm_up=False)
@@ -63,7 +65,7 @@ def entangling_terms(
             _TREES, min_samples_leaf=3, max_features=min(context.shape[1], 16), random_state=0, n_jobs=1
         )
         predicted = forest.fit(context[n_tested:], targets[n_tested:]).predict(context[:n_tested])
-        if _predicts(predicted, scores[:n_tested], basis):
+        if _evidence(predicted, scores[:n_tested], basis) > _FOREST_EVIDENCE:
             terms += [predicted, _leaf_means(forest.apply(context), scores)[:n_tested]]
     return np.hstack(terms)
 
@@ -75,10 +77,10 @@ def _canonical(columns: np.ndarray) -> np.ndarray:
     return columns[:, np.lexsort(columns[:100])]
 
 
-def _predicts(predicted: np.ndarray, scores: np.ndarray, basis: Basis) -> bool:
-    """Whether the first columns of a prediction, made without these rows, surely know more than the basis."""
+def _evidence(predicted: np.ndarray, scores: np.ndarray, basis: Basis) -> float:
+    """A z-score that is large if a prediction's first columns, made without these rows, know more than the basis."""
     products = (basis.residual(predicted[:, : scores.shape[1]]) * basis.residual(scores)).sum(axis=1)
-    return bool(products.sum() > _EVIDENCE * np.linalg.norm(products))
+    return float(products.sum() / max(np.linalg.norm(products), 1e-300))
 
 
 def _leaf_means(leaves: np.ndarray, values: np.ndarray) -> np.ndarray:

@@ -84,8 +84,9 @@ def pcm_pvalue(
     if terms is not None:
         basis.add(terms)
         before, after = rough.residual(direction), basis.residual(direction)
-        # Its product with y is the fall, between the two bases, of y's slope on the direction, times |after|².
-        removed = before * (after**2).sum(axis=0) / (before**2).sum(axis=0).clip(min=1e-300) - after
+        # Its product with y is what the flexible terms gave to y's slope on the direction, times |after|². Being
+        # orthogonal to the statistic's weights, it does not shrink just when noise makes the statistic large.
+        removed = (before - after) * (after**2).sum(axis=0) / (before**2).sum(axis=0).clip(min=1e-300)
     weights = sampler.others.without_diffuse_trend(basis.residual(direction), basis)
     return _covariance_pvalue(weights, removed, y, basis, units, counts, outcome)
 

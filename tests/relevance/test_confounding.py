@@ -82,6 +82,22 @@ def test_a_function_of_many_columns_that_both_follow_is_not_an_effect(shape):
     assert min(score(seed, 0.7) for seed in range(2)) > 2
 
 
+@pytest.mark.parametrize(
+    "shape",
+    [lambda z: z[:, 0] / (1 + z[:, 1] ** 2 + z[:, 2] ** 2), lambda z: (z[:, :1] > z).sum(axis=1)],
+    ids=["ratio", "rank"],
+)
+def test_a_shared_function_that_is_hard_to_see_is_not_found_by_one_split_in_five(shape):
+    def rejected(seed):
+        rng = np.random.default_rng(seed)
+        others = rng.normal(size=(600, 9))
+        shared = stats.zscore(shape(others))
+        X, y = np.c_[shared + rng.normal(size=600) / 2, others], shared + rng.normal(size=600)
+        return kc.relevance_test(Ridge(), X, y, [0], rng=seed, progress=False).pvalues["0"] <= 0.05
+
+    assert sum(map(rejected, range(25))) <= 3
+
+
 def test_labels_that_follow_the_rest_of_a_real_image_do_not_implicate_its_centre():
     images, labels = kc.data.mnist_7_9()
     images, centre = images / np.float32(255), kc.relevance.rectangle((28, 28), (7, 16), (9, 16))

@@ -223,7 +223,7 @@ def test_ready_made_learners_take_text_and_missing_cells(name):
     table = untidy_table()
     features = {"used": "used", "unused": list(table.columns[2:])}
     target = y if name in ("linear", "neural network") else np.where(y > 0, "yes", "no")
-    assert finds_only_the_used(run(ready_made_learner(name, table, target), table, target, features))
+    assert finds_only_the_used(run(ready_made_learner(name, table, target), table, target, features, n_splits=5))
     pd.testing.assert_frame_equal(table, untidy_table())
 
 
