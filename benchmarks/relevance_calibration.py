@@ -66,12 +66,14 @@ def images(rng: np.random.Generator, n: int) -> Sample:
     return Sample(X, y, {"null": np.s_[2:6, 4:7], "weak": np.s_[2:6, 1:3]})
 
 
-def confounded(rng: np.random.Generator, n: int, d: int, shape: Callable[[np.ndarray], np.ndarray]) -> Sample:
+def confounded(
+    rng: np.random.Generator, n: int, d: int, shape: Callable[[np.ndarray], np.ndarray], slope: float = 1
+) -> Sample:
     """The null feature and y are the same function of d others, with variance 1, plus independent noise."""
     X = rng.normal(size=(n, 1 + d))
     common = stats.zscore(shape(X[:, 1:]).astype(float))
     X[:, 0] = common + 0.5 * X[:, 0]
-    return Sample(X, common + rng.normal(size=n), {"null": [0]})
+    return Sample(X, slope * common + rng.normal(size=n), {"null": [0]})
 
 
 def heavy_tails(rng: np.random.Generator, n: int) -> Sample:
@@ -182,8 +184,8 @@ GRID = dict(
 )
 
 
-def _following(name: str, n: int, d: int, shape: Any) -> tuple[str, tuple[str, Any]]:
-    return f"ridge, N = {n}, both follow {name}", ("ridge", partial(confounded, n=n, d=d, shape=shape))
+def _following(name: str, n: int, d: int, shape: Any, slope: float = 1) -> tuple[str, tuple[str, Any]]:
+    return f"ridge, N = {n}, both follow {name}", ("ridge", partial(confounded, n=n, d=d, shape=shape, slope=slope))
 
 
 STRESS = dict(
@@ -212,6 +214,8 @@ STRESS = dict(
         _following("the peak of a running sum of 10", 800, 10, lambda z: z.cumsum(axis=1).max(axis=1)),
         _following("a 2 × 2 determinant", 500, 9, lambda z: z[:, 0] * z[:, 3] - z[:, 1] * z[:, 2]),
         _following("the rank of z₁ among 8", 800, 8, lambda z: (z[:, :1] > z).sum(axis=1)),
+        _following("the length of 15, y weakly", 600, 15, lambda z: np.linalg.norm(z, axis=1), 0.25),
+        _following("the rank of z₁ among 8, y weakly", 800, 8, lambda z: (z[:, :1] > z).sum(axis=1), 0.4),
     ]
 ) | {
     "ridge, N = 300, lognormal features and noise": ("ridge", partial(heavy_tails, n=300)),

@@ -42,7 +42,12 @@ class Basis:
         n_rows = self._limit = len(columns)
         self.vectors = np.full((n_rows, 1), n_rows**-0.5)
         self.add(columns)
-        self._limit = max(2 * n_rows // 3, (n_rows + self.vectors.shape[1]) // 2)
+        self.make_room()
+
+    def make_room(self) -> None:
+        """Let it grow to two thirds of the rows, or by half of the degrees of freedom that are left."""
+        n_rows, width = self.vectors.shape
+        self._limit = max(2 * n_rows // 3, (n_rows + width) // 2)
 
     @property
     def room(self) -> int:

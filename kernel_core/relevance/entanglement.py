@@ -15,16 +15,17 @@ from .sharp_terms import tree_leaves
 _STEPS = 100
 _TREES = 25
 _NETWORK_EVIDENCE = 1.5
-"""A low z-score, because a needless network costs little, and one split that lacks a needed one can reject."""
+"""A low z-score: a needless network costs one split some power, but one split that lacks a needed one can reject."""
 _FOREST_EVIDENCE = 2.5
 
 
 def entangling_terms(
     X: Data, mask: np.ndarray, direction: np.ndarray, y: np.ndarray, linear: Basis, basis: Basis
 ) -> np.ndarray | None:
-    """Functions of Z on the inference rows that predict S and y; None if S shows no more than a linear trend.
+    """Functions of Z on the inference rows that predict S and y; None if they share no more than a linear trend.
 
-    The test is conditional on X, so they may be fitted to S on the inference rows too. Those rows' y is never fitted.
+    The test is conditional on X, so they may be fitted to S on the inference rows too. Those rows' y is never fitted:
+    it only helps to decide whether the terms are needed.
 
     Parameters
     ----------
@@ -34,7 +35,7 @@ def entangling_terms(
     direction : ndarray
         On the inference rows. It picks the combinations of S that matter.
     y : ndarray
-        The outcome on the estimation rows.
+        The outcome on the rows of X.
     linear, basis : Basis
         On the inference rows: the linear functions of Z, and all the terms so far.
     """
@@ -42,7 +43,8 @@ def entangling_terms(
     tested = thinned(encode(block(X, mask))[0])
     loadings = tested[:n_tested].T @ summarized(standardized(basis.residual(direction)))
     scores = _canonical(standardized(tested @ loadings[:, loadings.any(axis=0)]))[:, : tested.shape[1]]
-    targets = np.hstack([scores, np.pad(_canonical(summarized(standardized(y))), ((n_tested, 0), (0, 0)))])
+    known = _canonical(summarized(standardized(y[n_tested:])))
+    targets = np.hstack([scores, np.pad(known, ((n_tested, 0), (0, 0)))])
     others = OtherFeatures(X, mask)
     context = others.context(targets).round(3)
     if not context.size:
@@ -55,7 +57,10 @@ def entangling_terms(
         return None
     targets[:n_tested, : scores.shape[1]] = scores[:n_tested]
     network.train(targets, 2 * n_steps, warm_up=False)
-    *_, hidden, outputs = network.values(slice(n_tested))
+    *_, hidden, outputs = network.values(slice(None))
+    if _sharing(outputs[:, : scores.shape[1]], scores, standardized(y), context) <= _NETWORK_EVIDENCE:
+        return None
+    hidden, outputs = hidden[:n_tested], outputs[:n_tested]
     # The network blurs a sharp edge, and steps in its output restore it.
     terms = [hidden, outputs, tree_leaves(outputs[:, : scores.shape[1]], scores[:n_tested], 6)]
 
@@ -77,9 +82,20 @@ def _canonical(columns: np.ndarray) -> np.ndarray:
     return columns[:, np.lexsort(columns[:100])]
 
 
-def _evidence(predicted: np.ndarray, scores: np.ndarray, basis: Basis) -> float:
-    """A z-score that is large if a prediction's first columns, made without these rows, know more than the basis."""
-    products = (basis.residual(predicted[:, : scores.shape[1]]) * basis.residual(scores)).sum(axis=1)
+def _sharing(fitted: np.ndarray, scores: np.ndarray, y: np.ndarray, context: np.ndarray) -> float:
+    """A z-score that is large if y follows the fit of S to Z, beyond S itself and the linear functions of Z.
+
+    It does where both follow a function of Z, and does not where S acts on y. All rows count, so that splits agree.
+    """
+    basis = Basis(context)
+    slopes = np.linalg.lstsq(basis.residual(scores), y)[0]
+    basis.add(scores)
+    return _evidence(fitted @ slopes, y, basis)
+
+
+def _evidence(predicted: np.ndarray, targets: np.ndarray, basis: Basis) -> float:
+    """A z-score that is large if a prediction's first columns know more of the targets than the basis does."""
+    products = (basis.residual(predicted[:, : targets.shape[1]]) * basis.residual(targets)).sum(axis=1)
     return float(products.sum() / max(np.linalg.norm(products), 1e-300))
 
 

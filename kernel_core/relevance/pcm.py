@@ -7,7 +7,7 @@ so it stays valid when either is right. Four estimates work together:
 - E[f | Z] by averaging f over redrawn S, which is right when the model of S given Z is, whatever the learner;
 - E[y | Z] by the learner refitted without S, which is right when the learner is good;
 - both again by least squares on the inference rows, with terms added for as long as either residual shows a trend;
-- both by a small network and a forest of all of Z, where S depends on Z in more than a linear way.
+- both by a small network and a forest of all of Z, where S and y share more of Z than a linear trend.
 
 In that last case no fit is ever complete. So part of the bias that the flexible fits removed is taken to remain, as in
 Oster's (2019) bound from the movement of a coefficient.
@@ -78,10 +78,11 @@ def pcm_pvalue(
     if not direction.any():
         return 1.0
     helping = split.estimation[: max(len(rows), _HELPING_ROWS)]
-    both, known = np.concatenate([rows, helping]), problem.outcome[helping].matrix[:, kept]
+    both, known = np.concatenate([rows, helping]), np.vstack([y, problem.outcome[helping].matrix[:, kept]])
     terms = entangling_terms(take(problem.X, both), mask, direction, known, sampler.linear, basis)
     removed = np.zeros_like(direction)
     if terms is not None:
+        basis.make_room()  # The search for trends may have used it all.
         basis.add(terms)
         before, after = rough.residual(direction), basis.residual(direction)
         # Its product with y is what the flexible terms gave to y's slope on the direction, times |after|². Being

@@ -12,6 +12,7 @@ from sklearn.tree import DecisionTreeClassifier
 from threadpoolctl import threadpool_limits
 
 import kernel_core as kc
+from kernel_core.relevance.nuisance import TrendSearch
 
 
 def coded_sites(rng, effect):
@@ -96,6 +97,30 @@ def test_a_shared_function_that_is_hard_to_see_is_not_found_by_one_split_in_five
         return kc.relevance_test(Ridge(), X, y, [0], rng=seed, progress=False).pvalues["0"] <= 0.05
 
     assert sum(map(rejected, range(25))) <= 3
+
+
+def test_the_network_still_counts_when_the_search_for_trends_has_filled_the_basis(monkeypatch):
+    def score(seed):
+        rng = np.random.default_rng(seed)
+        others = rng.normal(size=(600, 13))
+        shared = stats.zscore(np.abs(others.sum(axis=1)))
+        X, y = np.c_[shared + rng.normal(size=600) / 2, others], shared + rng.normal(size=600)
+        return stats.norm.isf(kc.relevance_test(Ridge(), X, y, [0], n_splits=1, rng=seed).pvalues["0"])
+
+    def fill_with_noise(search, targets, thorough):
+        search._basis.add(np.random.default_rng(0).normal(size=(300, 300)))
+        return []
+
+    monkeypatch.setattr(TrendSearch, "remove", fill_with_noise)
+    assert np.mean([score(seed) for seed in range(4)]) < 1.5
+
+
+def test_a_feature_that_is_a_curved_function_of_the_others_is_found_where_it_acts_on_y():
+    penguins = kc.data.penguins().dropna(subset=["body_mass_g"])
+    mass = penguins.pop("body_mass_g")
+    learner = kc.relevance.ready_made_learner("linear", penguins, mass)
+    pvalues = [kc.relevance_test(learner, penguins, mass, ["sex"], rng=seed).pvalues["sex"] for seed in range(3)]
+    assert max(pvalues) < 0.05  # Least squares gives it a t of 8.
 
 
 def test_labels_that_follow_the_rest_of_a_real_image_do_not_implicate_its_centre():
