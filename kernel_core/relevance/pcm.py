@@ -109,7 +109,7 @@ def _covariance_pvalue(
 ) -> float:
     """The one-sided p-value of Σ weights · residual of y, with a variance that allows unequal noise and groups.
 
-    Σ removed · y is the bias that the flexible fits took away. Each row of y is the mean of ``counts`` outcomes.
+    Σ removed · y is what the flexible fits took away. Each row of y is the mean of ``counts`` outcomes.
     """
     residual = basis.residual(y)
     noise = (residual**2).sum(axis=0) / (len(y) - basis.vectors.shape[1])
