@@ -21,4 +21,4 @@ function render({ model, el }) {
   watch(model, ["enabled"], () => buttons.forEach((button) => (button.disabled = !model.get("enabled"))));
 }
 
-export default { render };
+export default { initialize, render };

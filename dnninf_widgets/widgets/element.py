@@ -9,6 +9,7 @@ from importlib.resources import files
 from typing import Any, TypeAlias
 
 import anywidget
+import ipywidgets as widgets
 
 import kernel_core as kc
 
@@ -34,6 +35,14 @@ def explain(error: BaseException) -> str:
     return f"{type(error).__name__}: {error}"
 
 
+def resend(widget: widgets.Widget) -> None:
+    """Send a widget's state to a page that may have missed some of it."""
+    keys, sent = [key for key in widget.keys if key not in ("_esm", "_css")], None
+    while sent != (state := widget.get_state(keys)):  # a job may change it again as it is being sent
+        widget.send_state(keys)
+        sent = state
+
+
 class Element(anywidget.AnyWidget):
     """An anywidget whose page sends numbered requests, each answered once, with a value or with an error.
 
@@ -51,6 +60,10 @@ class Element(anywidget.AnyWidget):
         answer = getattr(self, f"_answer_{content.get('kind')}", None)
         if answer is not None:
             self._reply(content, lambda: answer(content, buffers))
+
+    def _answer_state(self, content: dict[str, Any], buffers: list[memoryview]) -> Reply:
+        resend(self)
+        return {}, []
 
     def _reply(self, request: dict[str, Any], compute: Callable[[], Reply | None]) -> None:
         try:

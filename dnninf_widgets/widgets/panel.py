@@ -9,6 +9,7 @@ import ipywidgets as widgets
 
 import kernel_core as kc
 
+from .element import resend
 from .status import Status
 
 W = TypeVar("W", bound=widgets.DOMWidget)
@@ -126,10 +127,7 @@ class Panel(widgets.VBox):
     def _catch_up(self) -> None:
         """Send again what a job may have changed while the page was loading, and so not yet listening."""
         for widget in _descendants(self):
-            keys, sent = [key for key in widget.keys if key not in ("_esm", "_css")], None
-            while sent != (state := widget.get_state(keys)):  # the job may change it again as it is being sent
-                widget.send_state(keys)
-                sent = state
+            resend(widget)
 
 
 def _descendants(widget: widgets.Widget) -> Iterator[widgets.Widget]:

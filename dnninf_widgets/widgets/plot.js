@@ -5,4 +5,4 @@ function render({ model, el }) {
   return mountPlot(model, node);
 }
 
-export default { render };
+export default { initialize, render };

@@ -317,4 +317,4 @@ function render({ model, el }) {
   return () => resized.disconnect();
 }
 
-export default { render };
+export default { initialize, render };

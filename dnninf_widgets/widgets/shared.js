@@ -49,6 +49,20 @@ function request(model, kind, content = {}, buffers = []) {
   });
 }
 
+/**
+ * Keep following the kernel after a slow start. If a widget's script takes over 2 s to load, as it can on a busy page,
+ * anywidget 0.11 still draws it but rejects every message to it, so it would show old results for good. An empty
+ * message tells whether that has happened. If so, messages go straight to ipywidgets, and the state is sent again.
+ */
+function initialize({ model }) {
+  const widget = model.set({}); // returns the model that `model` is a proxy for
+  widget?._handle_comm_msg?.({ content: { data: {} } }).catch(() => {
+    const base = Object.getPrototypeOf(widget.constructor.prototype);
+    widget.comm?.on_msg(base._handle_comm_msg.bind(widget));
+    request(model, "state");
+  });
+}
+
 /** Call `draw` now, and whenever one of the traits changes. */
 function watch(model, names, draw) {
   for (const name of names) model.on(`change:${name}`, () => draw());

@@ -26,4 +26,4 @@ function render({ model, el }) {
   request(model, "shown");
 }
 
-export default { render };
+export default { initialize, render };

@@ -105,10 +105,13 @@ def visiting(browser, url, width=1024, height=1400, **options):
     page = context.new_page()
     page.problems = []
     local = ("http://127.0.0.1:", "data:", "blob:")
-    page.on(
-        "console", lambda said: said.type == "error" and page.problems.append(f"{said.text} {said.location['url']}")
-    )
-    page.on("pageerror", lambda error: page.problems.append(f"{error} {error.stack}"))
+
+    def note(error):
+        if "[anywidget] Failed to initialize model" not in error:  # a slow start, which shared.js recovers from
+            page.problems.append(error)
+
+    page.on("console", lambda said: said.type == "error" and note(f"{said.text} {said.location['url']}"))
+    page.on("pageerror", lambda error: note(f"{error} {error.stack}"))
     page.on("request", lambda request: request.url.startswith(local) or page.problems.append(request.url))
     try:
         page.goto(url)

@@ -14,6 +14,16 @@ from tests.widgets.browsing import drag, serving, shown_mask, until, visiting, w
 
 expect.set_options(timeout=90_000)
 
+NO_PATIENCE = """
+globalThis.deadlinesMissed = 0;
+AbortSignal.timeout = () => {
+  const deadline = new AbortController();
+  queueMicrotask(() => deadline.abort(deadlinesMissed++));
+  return deadline.signal;
+};
+"""
+"""Makes every widget's script miss anywidget's deadline, as on a page that is busy for seconds."""
+
 
 @pytest.fixture(scope="module")
 def server(tmp_path_factory):
@@ -73,6 +83,18 @@ def test_each_tab_works_on_its_example(browser, server):
         page.get_by_role("button", name="Dark theme").click()
         page.wait_for_function(f"light => {ink} !== light", arg=light)
         assert page.evaluate("document.documentElement.scrollWidth") <= 1024
+        assert page.problems == []
+
+
+def test_widgets_that_load_late_still_follow_the_kernel(browser, server):
+    with visiting(browser, "about:blank") as page:
+        page.add_init_script(NO_PATIENCE)
+        page.goto(server.url)
+        expect(page.get_by_test_id("moved-caption")).to_contain_text("Same mask")
+        assert page.evaluate("deadlinesMissed") > 0
+        expect(page.locator(".dn-status[aria-busy=true]")).to_have_count(0)
+        drag(page, page.get_by_test_id("line"), (0.8, 0.5), (0.1, 0.5))
+        expect(page.get_by_test_id("moved-caption")).to_contain_text("left")
         assert page.problems == []
 
 
