@@ -78,7 +78,9 @@ def _variations(results: dict[str, Any], settings: list[str]) -> str:
     rows = []
     for setting in settings:
         cells = [_rates(_entry(results, setting, test), test) for test in tests]
-        rows.append([setting, cells[0][2].split(",")[0], *(f"{level[:4]}; {power}" for level, power, _ in cells)])
+        rows.append(
+            [setting, cells[0][2].split(",")[0], *(f"{float(level):.2f}; {power}" for level, power, _ in cells)]
+        )
     return table(["Change", "Runs", *(f"{LABELS.get(test, test)}: type I; power" for test in tests)], rows)
 
 
