@@ -40,9 +40,10 @@ def randomized(model):
     return model
 
 
-def assert_agrees(model, source=None, shape=None, channels_first=False):
+def assert_agrees(model, source=None, shape=None, channels_first=False, xla=False):
+    run = tf.function(model, jit_compile=True) if xla else model
     batch = 3 * np.random.default_rng(1).normal(size=(1, *(shape or model.input_shape[1:])))
-    image, expected = batch[0], np.asarray(keras.tree.flatten(model(batch, training=False))[0])[0]
+    image, expected = batch[0], np.asarray(keras.tree.flatten(run(batch, training=False))[0])[0]
     if channels_first:
         image = np.moveaxis(image, 0, -1)
         expected = np.moveaxis(expected, 0, -1) if expected.ndim == image.ndim else expected
@@ -82,7 +83,8 @@ def test_windows_with_random_settings(name, rank):
                 settings["output_padding"] = tuple(rng.integers(0, strides).tolist())
             if name == "Conv{}D" and trial in (2, 3):
                 settings["groups"] = 2
-        assert_agrees(build(getattr(L, name.format(rank))(**settings), SHAPES[rank]))
+        xla = "Transpose" in name and "dilation_rate" in settings  # on some processors TensorFlow has no other kernel
+        assert_agrees(build(getattr(L, name.format(rank))(**settings), SHAPES[rank]), xla=xla)
 
 
 def case(name, function, shape=IMAGE):

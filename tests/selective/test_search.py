@@ -1,5 +1,6 @@
 import _thread
 import pickle
+import signal
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 
@@ -119,7 +120,9 @@ def test_a_spent_budget_gives_bounds_and_advice():
         assert not kc.homotopy_path(network, image, sigma=1.0, time_budget=1e-9).complete
 
 
-def test_cancelling_and_ctrl_c_leave_the_network_usable():
+def test_cancelling_and_ctrl_c_leave_the_network_usable(request):
+    inherited = signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job starts with it ignored
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, inherited))
     network, image = model("unet"), noise(0, 32) + 1.5 * disc(32, 6)
     before = kc.selective_test(network, image, sigma=1.0).pvalue
 
