@@ -53,11 +53,11 @@ def _entry(results: dict[str, Any], setting: str, test: str) -> dict[str, Any]:
     return results.get(f"{setting}, {'default' if 'default' in test else 'adaptive'}", {"rejected": {}})
 
 
-def _rates(entry: dict[str, Any], test: str) -> list[str]:
-    """Type I error, the three powers, and the numbers of runs behind each."""
+def _rates(entry: dict[str, Any], test: str, digits: int = 3) -> list[str]:
+    """Type I error to so many digits, the three powers, and the numbers of runs behind each."""
     runs = [entry["rejected"].get(f"{test}/{group}", (0, 0))[1] for group in GROUPS[:2]]
     power = ", ".join(rate(entry, f"{test}/{group}", 2) for group in GROUPS[1:])
-    return [rate(entry, f"{test}/null"), power, f"{runs[0]}, {runs[1]}"]
+    return [rate(entry, f"{test}/null", digits), power, f"{runs[0]}, {runs[1]}"]
 
 
 def _power_table(results: dict[str, Any], settings: list[str]) -> str:
@@ -77,10 +77,8 @@ def _variations(results: dict[str, Any], settings: list[str]) -> str:
     tests = ("one-split", "two-split", "default")
     rows = []
     for setting in settings:
-        cells = [_rates(_entry(results, setting, test), test) for test in tests]
-        rows.append(
-            [setting, cells[0][2].split(",")[0], *(f"{float(level):.2f}; {power}" for level, power, _ in cells)]
-        )
+        cells = [_rates(_entry(results, setting, test), test, 2) for test in tests]
+        rows.append([setting, cells[0][2].split(",")[0], *(f"{level}; {power}" for level, power, _ in cells)])
     return table(["Change", "Runs", *(f"{LABELS.get(test, test)}: type I; power" for test in tests)], rows)
 
 

@@ -70,14 +70,19 @@ SHAPES = {
 }
 
 
+def shared_shape_pvalue(shape, n_others, seed, effect=0.0, **options):
+    """For a feature that follows the same function of the other columns as y does."""
+    rng = np.random.default_rng(seed)
+    others, own = rng.normal(size=(600, n_others)), rng.normal(size=600)
+    shared = stats.zscore(shape(others))
+    X, y = np.c_[shared + own / 2, others], shared + effect * own + rng.normal(size=600)
+    return kc.relevance_test(Ridge(), X, y, [0], rng=seed, progress=False, **options).pvalues["0"]
+
+
 @pytest.mark.parametrize("shape", SHAPES.values(), ids=SHAPES)
 def test_a_function_of_many_columns_that_both_follow_is_not_an_effect(shape):
     def score(seed, effect):
-        rng = np.random.default_rng(seed)
-        others, own = rng.normal(size=(600, 13)), rng.normal(size=600)
-        shared = stats.zscore(shape(others))
-        X, y = np.c_[shared + own / 2, others], shared + effect * own + rng.normal(size=600)
-        return stats.norm.isf(kc.relevance_test(Ridge(), X, y, [0], n_splits=1, rng=seed).pvalues["0"])
+        return stats.norm.isf(shared_shape_pvalue(shape, 13, seed, effect, n_splits=1))
 
     assert np.mean([score(seed, 0.0) for seed in range(9)]) < 1  # Three standard errors.
     assert min(score(seed, 0.7) for seed in range(2)) > 2
@@ -89,23 +94,12 @@ def test_a_function_of_many_columns_that_both_follow_is_not_an_effect(shape):
     ids=["ratio", "rank"],
 )
 def test_a_shared_function_that_is_hard_to_see_is_not_found_by_one_split_in_five(shape):
-    def rejected(seed):
-        rng = np.random.default_rng(seed)
-        others = rng.normal(size=(600, 9))
-        shared = stats.zscore(shape(others))
-        X, y = np.c_[shared + rng.normal(size=600) / 2, others], shared + rng.normal(size=600)
-        return kc.relevance_test(Ridge(), X, y, [0], rng=seed, progress=False).pvalues["0"] <= 0.05
-
-    assert sum(map(rejected, range(25))) <= 3
+    assert sum(shared_shape_pvalue(shape, 9, seed) <= 0.05 for seed in range(25)) <= 3
 
 
 def test_the_network_still_counts_when_the_search_for_trends_has_filled_the_basis(monkeypatch):
     def score(seed):
-        rng = np.random.default_rng(seed)
-        others = rng.normal(size=(600, 13))
-        shared = stats.zscore(np.abs(others.sum(axis=1)))
-        X, y = np.c_[shared + rng.normal(size=600) / 2, others], shared + rng.normal(size=600)
-        return stats.norm.isf(kc.relevance_test(Ridge(), X, y, [0], n_splits=1, rng=seed).pvalues["0"])
+        return stats.norm.isf(shared_shape_pvalue(SHAPES["size of a sum"], 13, seed, n_splits=1))
 
     def fill_with_noise(search, targets, thorough):
         search._basis.add(np.random.default_rng(0).normal(size=(300, 300)))
