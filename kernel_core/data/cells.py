@@ -5,7 +5,8 @@ from __future__ import annotations
 import itertools
 import unicodedata
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -73,6 +74,15 @@ class Cells:
         number = ~(np.isnan(point) & np.isnan(comma))
         kept = ~blank[codes].all(axis=1)
         return cls(codes[kept], lengths[kept], written[kept] + 1, texts, point, comma, blank, missing, number, word)
+
+    def replaced(self, positions: np.ndarray, texts: pa.Array) -> Cells:
+        """The grid with other texts, none of them blank or missing, at some of its flat positions."""
+        codes, (point, comma, word) = self.codes.copy(), _meanings(texts)
+        codes.flat[positions] = len(self.texts) + np.arange(len(texts))
+        never, number = np.zeros_like(word), ~(np.isnan(point) & np.isnan(comma))
+        added = {"point": point, "comma": comma, "blank": never, "missing": never, "number": number, "word": word}
+        longer: dict[str, Any] = {key: np.concatenate([getattr(self, key), more]) for key, more in added.items()}
+        return replace(self, codes=codes, texts=pa.concat_arrays([self.texts, texts]), **longer)
 
     def spell(self, codes: np.ndarray) -> list[str]:
         return self.texts.take(codes).to_pylist()

@@ -24,6 +24,7 @@ from . import limits
 from .cells import Cells
 from .layout import find_table
 from .sources import GZIP_MAGIC, ZIP_MAGIC, Source, open_zip, parsing, read_bytes
+from .units import without_units
 
 _OLD_EXCEL_MAGIC = b"\xd0\xcf\x11\xe0"
 _EXCEL_ROWS = 2**20
@@ -104,6 +105,8 @@ def read_table(
 
     layout = find_table(cells, header, separator, name, notes)
     _check_text_columns(text, layout.names, name)
+    columns = {label: column for label, column in zip(layout.names, layout.columns, strict=True) if label not in text}
+    cells = without_units(cells, layout.rows, columns, notes)
     frame = cells.to_frame(layout.rows, layout.columns, layout.names, text, decimal, separator != ";", name, notes)
     for note in notes:
         warnings.warn(f"{name}: {note}", InferenceWarning, stacklevel=2)

@@ -61,6 +61,24 @@ def test_rows_that_are_no_data_are_left_out_with_a_warning(text, note):
         assert_frame_equal(read(text), EXPECTED)
 
 
+@pytest.mark.parametrize(
+    "text, options",
+    [
+        ("a,b\nx,39.1 mm\ny,\nz,-4 mm\n", {}),
+        ("a;b\nx;39,1°C\ny;n.d.\nz;−4,0°C\n", {}),
+        ("a,b\nx,39.1 mg/dL\ny,-999 mg/dL\nz,-4 mg/dL\n", {"missing": "-999"}),
+    ],
+)
+def test_a_unit_typed_beside_every_number_is_dropped(text, options):
+    with pytest.warns(kc.InferenceWarning, match="'b' is read as numbers, without its unit"):
+        np.testing.assert_array_equal(read(text, **options)["b"], [39.1, np.nan, -4])
+    assert read(text, text="b")["b"][0].startswith("39")
+
+
+def test_codes_that_end_in_letters_are_no_measurements():
+    assert read("seat,place,n\n12A,1st,1\n14A,21st,2\n").iloc[1].tolist() == ["14A", "21st", 2]
+
+
 def test_sums_without_a_label_are_left_out_too():
     rows = "".join(f"{i},{i * i}\n" for i in range(12))
     with pytest.warns(kc.InferenceWarning, match="totals"):
@@ -101,6 +119,8 @@ def test_shapes_that_mislead(text, columns, last):
         ("5.1,3.5,setosa\n4.9,3.0,setosa\n", "taken as data", 2),
         ("country,2019,2020\nChad,1.5,2\n", "taken as column names", 1),
         ("a,b\n1,1\n2,2\n3,<0.5\n", "'b' is read as text, because of '<0.5' in row 4", 3),
+        ("a,b\n1,1.2 kg\n2,2 kg\n3,900 g\n", "'b' is read as text.*'1.2 kg' in row 2 and '900 g' in row 4", 3),
+        ("a,b\n1,about 3 kg\n2,2 kg\n3,4 kg\n", "'b' is read as text.*'2 kg' in row 3 and 'about 3 kg' in row 2", 3),
         ("a,b\n1,Male\n2,male\n", "both 'Male' and 'male'", 2),
         ("a,b,c\n1,2,3\n4,5\n", "end early, first row 3", 2),
         ("Trial 7, second run\n\nsite,sex\nBern,f\nGenf,m\n", "If it is a title, give header=", 3),
